@@ -1,0 +1,76 @@
+"""Batches of text to flat arrays of ids."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from streamtok.encode import probe
+from streamtok.encode.cuts import Cuts, UncuttableError
+from streamtok.encode.engine import Engine
+from streamtok.encode.spec import TokenizerSpec
+from streamtok.encode.special import TokenFinder, rows_with
+from streamtok.encode.traits import Traits
+from streamtok.errors import UsageError
+from streamtok.ragged import Array, Ragged
+
+__all__ = ["Encoded", "Encoder", "UncuttableError"]
+
+
+class Encoded(NamedTuple):
+    ids: Ragged
+    """Without the post-processor's tokens."""
+    special: Array
+    """Whether each text holds special-token text."""
+    bad: Array
+    """Whether each text gave a control id although it was to be taken literally."""
+
+
+class Encoder:
+    def __init__(self, spec: TokenizerSpec, *, literal: bool = False) -> None:
+        self.spec = spec
+        self.engine = engine = Engine(spec, literal=literal)
+        document = spec.document()
+        single, pair = probe.templates(engine)
+        dtype = probe.id_dtype(engine, document, single + pair)
+        self.traits = Traits(dtype, single, pair, frozenset(engine.special_tokens), probe.digest(engine))
+        self._special_text = TokenFinder(engine.special_tokens.values())
+        model = document["model"]
+        unknown = engine.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
+        self._controls = np.zeros(max(engine.special_tokens, default=0) + 2, bool)
+        self._controls[[id_ for id_ in engine.special_tokens if id_ != unknown]] = True
+        # The unknown token is a control id only where the model reads its text as that token.
+        text = engine.special_tokens.get(unknown, "")
+        spelled = literal and unknown in engine.encode_whole(text, special_tokens=False)
+        self._unknown_text = TokenFinder([text] if spelled else [])
+        self.cuts = Cuts()
+
+    def token_id(self, role: Literal["eos", "pad"], override: str | None = None) -> int:
+        """The id of the end or pad token: `override`, or else the one token that the side files name."""
+        option, noun = f"--{role}-token", {"eos": "end", "pad": "pad"}[role]
+        ids = {}
+        for token in self.spec.named[role] if override is None else [override]:
+            text = token if isinstance(token, str) else self.engine.id_to_token(token)
+            id_ = None if text is None else self.engine.token_to_id(text)
+            if id_ is None:
+                raise UsageError(
+                    f"The {noun} token {token!r} is not in the vocabulary of {self.spec.name}. "
+                    f"Pass {option} with one that is."
+                )
+            ids[id_] = text
+        if len(ids) == 1:
+            return next(iter(ids))
+        said = f"several {noun} tokens ({', '.join(map(repr, ids.values()))})" if ids else f"no {noun} token"
+        raise UsageError(f"The files of tokenizer {self.spec.name} name {said}. Pass {option} TOKEN.")
+
+    def configure(self, *, threads: int, work_bytes: int, memo_bytes: int) -> None:
+        self.engine.threads = threads
+
+    def encode(self, texts: Ragged, *, continues: bool = False) -> Encoded:
+        strings = [str(texts[index].data, "utf-8") for index in range(len(texts))]
+        ids = self.engine.encode_batch(strings, self.traits.dtype)
+        bad = np.zeros(len(texts), bool)
+        if self.engine.literal:
+            bad = rows_with(ids, self._controls) | self._unknown_text.holders(texts)
+        return Encoded(ids, self._special_text.holders(texts), bad)

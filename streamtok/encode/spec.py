@@ -1,0 +1,146 @@
+"""Find a tokenizer and describe it without loading it."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import xxhash
+
+from streamtok.encode import footprint
+from streamtok.errors import MachineError, UsageError
+
+ROLES = ("bos", "eos", "pad", "unk", "cls", "sep", "mask")
+_TOKENIZER = "tokenizer.json"
+_CONFIGS = ("tokenizer_config.json", "special_tokens_map.json", "config.json")
+_TEMPLATE = "chat_template.jinja"
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@.+)?")
+
+
+@dataclass(frozen=True)
+class TokenizerSpec:
+    """Where a tokenizer is and what its files say. Small enough to send to every worker."""
+
+    name: str
+    path: Path
+    digest: str
+    config: dict[str, Any] = field(hash=False)
+    """`eos_token` and the like as strings, and `chat_template`."""
+    named: dict[str, list[str | int]] = field(hash=False)
+    """For each role, every token or id that any side file gives it."""
+    load_bytes: tuple[int, int]
+    """A low and a high estimate of the peak memory that loading takes."""
+
+    def document(self) -> dict[str, Any]:
+        """The effective tokenizer, with its vocabulary and merges left as `msgspec.Raw`."""
+        document = _read(self.path)
+        if _digest(document) != self.digest:
+            raise MachineError(f"{self.path} changed while it was in use. Run the command again.")
+        return document
+
+    def json(self) -> bytes:
+        return msgspec.json.encode(self.document())
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a copy that `locate` describes in the same way."""
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _TOKENIZER).write_bytes(self.json())
+        (folder / _CONFIGS[0]).write_bytes(msgspec.json.encode({**self.config, "named_tokens": self.named}))
+
+
+def is_local(name: str) -> bool:
+    """Whether `name` is a path, rather than a name to ask the hub for."""
+    return os.path.exists(name) or name.endswith(".json") or not _HUB_NAME.fullmatch(name)  # noqa: PTH110
+
+
+def locate(name: str) -> TokenizerSpec:
+    """Describe a hub name (`name@revision` pins it), a folder or a `tokenizer.json`."""
+    if is_local(name):
+        path = Path(name).expanduser().absolute()
+    else:
+        from streamtok.encode import hub
+
+        path = hub.fetch(name, (_TOKENIZER, *_CONFIGS, _TEMPLATE))
+    if path.is_dir():
+        path /= _TOKENIZER
+    if not path.is_file():
+        raise UsageError(f"No tokenizer at {path}. Pass a hub name, a tokenizer.json or a folder that holds one.")
+    document = _read(path)
+    config, named = _side_files(path.parent, document)
+    return TokenizerSpec(name, path, _digest(document), config, named, footprint.load_bytes(document["model"]))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        parts = msgspec.json.decode(msgspec.json.format(path.read_bytes(), indent=-1), type=dict[str, msgspec.Raw])
+        model = msgspec.json.decode(parts.pop("model"), type=dict[str, msgspec.Raw])
+        document = {key: msgspec.json.decode(value) for key, value in parts.items()}
+        tables = {"vocab": model.pop("vocab")} | ({"merges": model.pop("merges")} if "merges" in model else {})
+        document["model"] = {key: msgspec.json.decode(value) for key, value in model.items()} | tables
+        document |= {"truncation": None, "padding": None, "added_tokens": document.get("added_tokens") or []}
+        for token in document["added_tokens"]:
+            if not isinstance(token["content"], str) or not isinstance(token["id"], int):
+                raise TypeError("an added token is malformed")
+            if token.get("special"):
+                token["normalized"] = False
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, KeyError, TypeError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise UsageError(f"{path} is not a tokenizer.json: {cause}. Pass one that `tokenizers` saved.") from error
+    if document["model"].get("dropout"):
+        raise UsageError(f'{path} uses BPE dropout, which gives other ids on every run. Set "dropout" to null in it.')
+    return document
+
+
+def _digest(document: dict[str, Any]) -> str:
+    digest = xxhash.xxh3_128(msgspec.json.encode(document | {"model": None}, order="sorted"))
+    for key, value in sorted(document["model"].items()):
+        digest.update(key.encode())
+        digest.update(value if isinstance(value, msgspec.Raw) else msgspec.json.encode(value))
+    return digest.hexdigest()
+
+
+def _side_files(folder: Path, document: dict[str, Any]) -> tuple[dict[str, Any], dict[str, list[str | int]]]:
+    added = {token["id"]: token["content"] for token in document["added_tokens"]}
+    config: dict[str, Any] = {}
+    named: dict[str, list[str | int]] = {role: [] for role in ROLES}
+    path = folder / _TEMPLATE
+    try:
+        if path.exists():
+            config["chat_template"] = path.read_text(encoding="utf-8")
+        for path in (folder / name for name in _CONFIGS):
+            side = json.loads(path.read_bytes()) if path.exists() else {}  # configs hold `Infinity`; msgspec refuses it
+            for role, tokens in named.items():
+                said = [side.get(f"{role}_token"), side.get(f"{role}_token_id"), side.get("named_tokens", {}).get(role)]
+                tokens += [added.get(token, token) for token in _tokens(said)]
+            if template := _default_template(side.get("chat_template")):
+                config.setdefault("chat_template", template)
+    except (OSError, ValueError, AttributeError) as error:
+        raise UsageError(f"Cannot read {path}: {error}. Repair or remove it.") from error
+    for role, tokens in named.items():
+        named[role] = list(dict.fromkeys(tokens))
+        if text := next((token for token in tokens if isinstance(token, str)), None):
+            config[f"{role}_token"] = text
+    return config, named
+
+
+def _tokens(value: Any) -> list[str | int]:
+    """A side file gives a token as text, an id, an object with its `content`, or a list of those."""
+    if isinstance(value, list):
+        return [token for item in value for token in _tokens(item)]
+    if isinstance(value, dict):
+        return _tokens(value.get("content"))
+    return [value] if (isinstance(value, str) and value) or (isinstance(value, int) and value >= 0) else []
+
+
+def _default_template(value: Any) -> Any:
+    if isinstance(value, list):
+        return next((entry.get("template") for entry in value if entry.get("name") == "default"), None)
+    return value
