@@ -1,0 +1,3 @@
+from streamtok.cli import main
+
+main()

@@ -1,0 +1,100 @@
+"""What this machine offers, container limits included, and what a process takes of it."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import resource
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from streamtok.units import MIB
+
+
+@dataclass(frozen=True)
+class Machine:
+    cores: int
+    available_bytes: int
+
+
+def inspect_machine(root: Path = Path("/")) -> Machine:
+    """psutil sees the host. A container's limits are in its cgroup, or in one above it."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    available = psutil.virtual_memory().available
+    for group in _cgroups(root):
+        for limit_file, usage_file in _MEMORY_FILES:
+            with suppress(OSError, ValueError):  # another cgroup version, or "max"
+                limit, usage = (int((group / name).read_text()) for name in (limit_file, usage_file))
+                available = min(available, limit - usage + _reclaimable(group))
+        for names in _CPU_FILES:
+            with suppress(OSError, ValueError):
+                quota, period = map(int, " ".join((group / name).read_text() for name in names).split())
+                cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return Machine(cores, max(available, 0))
+
+
+_MEMORY_FILES = (("memory.max", "memory.current"), ("memory.limit_in_bytes", "memory.usage_in_bytes"))
+_CPU_FILES = (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
+
+
+def _cgroups(root: Path) -> Iterator[Path]:
+    with suppress(FileNotFoundError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            for controller in {"", "cpu", "memory"}.intersection(controllers.split(",")):
+                own = Path(path.lstrip("/"))
+                yield from (root / "sys/fs/cgroup" / controller / group for group in (own, *own.parents))
+
+
+def _reclaimable(group: Path) -> int:
+    stats = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+    return sum(int(stats.get(f"total_{name}", stats.get(name, 0))) for name in ("active_file", "inactive_file"))
+
+
+def resident_bytes() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
+def private_bytes() -> int:
+    """Resident memory apart from mapped files, which processes share."""
+    memory = psutil.Process().memory_info()
+    return int(memory.rss - getattr(memory, "shared", 0))
+
+
+def peak_resident_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def tree_bytes() -> int:
+    """Summed PSS of this process and its children: what the budget bounds."""
+    total = 0
+    for process in (psutil.Process(), *psutil.Process().children()):
+        with suppress(psutil.Error):
+            memory = process.memory_full_info()
+            total += getattr(memory, "pss", memory.uss)
+    return total
+
+
+def trim_heap() -> None:
+    """Give freed memory back to the system, where the C library can."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def claim_process() -> None:
+    """Settings for a process that is streamtok's alone, never for a caller's. Call it before importing NumPy."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    with suppress(AttributeError):
+        # Buffers of a task's size are reused rather than faulted in afresh; larger ones go straight back.
+        for parameter, value in ((_M_MMAP_THRESHOLD, 3 * MIB), (_M_TRIM_THRESHOLD, 12 * MIB), (_M_ARENA_MAX, 1)):
+            ctypes.CDLL(None).mallopt(parameter, value)
+
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8

@@ -1,0 +1,1 @@
+"""The budget, the resume decision, the worker pool and the run loop."""

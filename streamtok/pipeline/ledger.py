@@ -1,0 +1,131 @@
+"""The one place where results, in order, become sample ids, source positions and rejects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from streamtok import digest
+from streamtok.errors import InputError, TooLargeError
+from streamtok.options import Content, Run
+from streamtok.pipeline.worker import Receipt, Result
+from streamtok.records import Position, Reading, Reject, Source
+from streamtok.samples import count_into
+from streamtok.sources import formats
+from streamtok.sources.chunks import Chunk
+from streamtok.store.manifest import Checkpoint
+
+
+class Ledger:
+    """Updates `state`, and hands `Source` and `Reject` entries to `log`."""
+
+    def __init__(
+        self, state: Checkpoint, content: Content, run: Run, log: Callable[[object], None], *, provisional: bool = False
+    ) -> None:
+        self.state = state
+        self.stored_bytes = self.text_bytes = 0
+        self.place = ""  # of the last record that was refused
+        # Whether the last commit rests on input that may yet turn out corrupt or wholly bad.
+        self.provisional = provisional
+        self._content, self._run, self._log = content, run, log
+        self._source: Source | None = None
+        self._checked = True
+        self._committed_offset: int | None = None
+
+    def take(self, result: Result) -> int:
+        """Account for a task, and return the id of its first sample."""
+        first_sample = self.state.samples
+        for receipt in result.receipts:
+            self._take(receipt)
+        count_into(self.state.tally, result.made.tally)
+        return first_sample
+
+    def checkpoint(self) -> None:
+        """Log how far the current file has got, for a commit."""
+        self.state.current = self._source.index if self._source else None
+        self.provisional = not self._checked
+        if source := self._source:
+            self._log(source)
+            self._source = replace(source, first_sample=self.state.samples, first_record=source.position.records)
+            self._committed_offset = source.position.offset
+
+    def place_in(self, reading: Reading) -> str:
+        """Where the next record of this reading begins."""
+        source = self._source if self._source and self._source.name == reading.input.name else reading.source
+        return self._place(reading, source.position.lines)
+
+    def _place(self, reading: Reading, line: int) -> str:
+        return f"{reading.input.name} {formats.line_word(reading.input, self._content)} {line + 1}"
+
+    def _take(self, receipt: Receipt) -> None:
+        chunk = receipt.chunk
+        source = self._source or self._begin(chunk.reading)
+        before = source.position
+        for number, line, reason in receipt.problems:
+            self._reject(chunk, self.state.samples + number, before.lines + line, reason)
+        position = Position(
+            offset=chunk.end,
+            digest=digest.add(before.digest, receipt.gain),
+            lines=before.lines + receipt.lines,
+            records=before.records + receipt.records,
+            rejected=before.rejected + len(receipt.problems),
+            inside=not chunk.closes,
+        )
+        source = replace(source, position=position, head=chunk.head)
+        if chunk.opens and not (chunk.terminated and chunk.closes):
+            source = replace(source, loose_start=before, loose_sample=self.state.samples if receipt.records else -1)
+        elif chunk.terminated and chunk.closes and not chunk.last:
+            source = replace(source, loose_start=None, loose_sample=-1)
+        self.state.samples += receipt.records
+        self.stored_bytes += chunk.stored_bytes
+        self.text_bytes += chunk.size
+
+        all_bad = 0 < position.records == position.rejected
+        if all_bad and chunk.last:
+            raise InputError(
+                f"{source.name}: all {position.records} records are bad, the last because {self._last_reason}."
+            )
+        self._checked = not all_bad and (chunk.checked is None or chunk.checked >= chunk.end)
+        if not all_bad and (chunk.checked is None or chunk.checked >= (self._committed_offset or 0)):
+            self.provisional = False
+        self._source = None if chunk.last else source
+        if chunk.last:
+            self._log(replace(source, complete=chunk.complete))
+            self.state.plan_done += 1
+
+    def _begin(self, reading: Reading) -> Source:
+        source, found = reading.source, reading.input
+        if source.index < 0:
+            source = replace(source, index=self.state.sources)
+            self.state.sources += 1
+        self._committed_offset = source.position.offset
+        self._last_reason = "of the reason in the log of rejects"
+        return replace(
+            source,
+            size=found.size,
+            mtime_ns=found.mtime_ns,
+            once=found.once,
+            complete=False,
+            first_sample=self.state.samples,
+            first_record=source.position.records,
+        )
+
+    def _reject(self, chunk: Chunk, sample_id: int, line: int, reason: str | TooLargeError) -> None:
+        self.place = self._place(chunk.reading, line)
+        if isinstance(reason, str) and self._run.on_error == "skip" and not chunk.long:
+            self._log(Reject(chunk.reading.input.name, line + 1, sample_id, reason))
+            self.state.rejected += 1
+            self._last_reason = reason
+            return
+        if chunk.checked is not None and chunk.checked < chunk.end and not chunk.reading.input.once:
+            # A flipped bit shows as a bad record long before its frame's checksum is reached.
+            formats.check_through(chunk.reading.input, self._content, chunk.end)
+            self.provisional = self.provisional and self._checked_records_are_all_bad()
+        if isinstance(reason, TooLargeError):
+            raise reason
+        way_out = ". A sample this long cannot be skipped" if chunk.long else ", or pass --on-error skip"
+        raise InputError(f"{self.place}: {reason}{way_out}.")
+
+    def _checked_records_are_all_bad(self) -> bool:
+        return self._source is not None and self._source.position.records == self._source.position.rejected

@@ -1,0 +1,111 @@
+"""What a worker does with a task: parse, encode, shape. With no pool, the parent is the worker."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+from streamtok import machine
+from streamtok.encode.cuts import Cuts, UncuttableError
+from streamtok.encode.spec import TokenizerSpec
+from streamtok.encode.traits import Traits
+from streamtok.errors import TooLargeError
+from streamtok.options import Content
+from streamtok.pipeline.budget import Plan
+from streamtok.rows.maker import Made, RowMaker
+from streamtok.rows.recipe import Recipe, make_recipe
+from streamtok.samples import Samples, count_into
+from streamtok.sources import formats
+from streamtok.sources.chunks import Chunk, Parsing
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Task = list[Chunk]
+
+
+@dataclass(frozen=True)
+class Hello:
+    """What a worker found on loading the tokenizer."""
+
+    traits: Traits
+    recipe: Recipe
+    load_bytes: int
+    tokenizer_bytes: int
+
+
+@dataclass(slots=True)
+class Receipt:
+    """What one chunk held."""
+
+    chunk: Chunk  # without its payload
+    gain: int = 0  # to the file's digest
+    lines: int = 0
+    records: int = 0  # that begin in it
+    # Record number and line, both within the chunk, and the reason.
+    problems: list[tuple[int, int, str | TooLargeError]] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Result:
+    receipts: list[Receipt]
+    made: Made
+
+
+class Worker:
+    def __init__(self, spec: TokenizerSpec, content: Content) -> None:
+        from streamtok.encode.encoder import Encoder
+
+        before, peak_before = machine.resident_bytes(), machine.peak_resident_bytes()
+        self._encoder = Encoder(spec, literal=content.special_text == "literal")
+        recipe = make_recipe(content, self._encoder)
+        self._maker = RowMaker(recipe, self._encoder)
+        self._parsing = Parsing(content)
+        machine.trim_heap()
+        loaded, peak = max(0, machine.resident_bytes() - before), machine.peak_resident_bytes()
+        # An earlier, higher peak of this process hides that of the load.
+        load = peak - before if peak > peak_before else sum(spec.load_bytes) // 2
+        self._hello = Hello(self._encoder.traits, recipe, max(load, loaded), loaded)
+
+    def hello(self) -> Hello:
+        return self._hello
+
+    def configure(self, plan: Plan, kept: pa.Schema | None) -> None:
+        self._parsing = replace(self._parsing, kept=kept)
+        self._encoder.configure(threads=plan.threads, work_bytes=plan.work_bytes, memo_bytes=plan.memo_bytes)
+
+    def cuts(self) -> Cuts:
+        return self._encoder.cuts
+
+    def process(self, task: Task) -> Result:
+        receipts, parsed = [], []
+        for chunk in task:
+            receipt = Receipt(chunk)
+            receipts.append(receipt)
+            if chunk.payload is not None:
+                samples, receipt.gain = formats.parse(chunk, self._parsing)
+                receipt.lines, receipt.records = samples.line_count, len(samples) if chunk.opens else 0
+                parsed.append(samples)
+                chunk.payload = None
+        if not parsed:
+            return Result(receipts, Made())
+
+        samples = Samples.join(parsed)
+        problems: dict[int, str | TooLargeError] = dict(samples.bad)
+        try:
+            first = task[0]
+            if first.long:
+                made = self._maker.make_piece(samples, opens=first.opens, closes=first.closes)
+            else:
+                made = self._maker.make(samples)
+        except UncuttableError as error:
+            made = Made()
+            problems[error.index] = TooLargeError("a stretch of text with no safe cut", error.work_bytes, "work_bytes")
+        count_into(made.tally, samples.tally)
+        firsts = [0, *accumulate(receipt.records for receipt in receipts)]
+        for number, reason in sorted((problems | made.bad).items(), key=lambda item: item[0]):
+            place = 0 if first.long else bisect_right(firsts, number) - 1
+            receipts[place].problems.append((number - firsts[place], int(samples.lines[number]), reason))
+        return Result(receipts, made)

@@ -1,0 +1,163 @@
+"""The run loop: rows from the flow go into shards, and each closed shard is committed."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import asdict
+from typing import Any
+
+import pyarrow as pa
+
+from streamtok import __version__
+from streamtok.encode.spec import TokenizerSpec
+from streamtok.errors import InputChangedError, InputError, TryAgainError
+from streamtok.pipeline.crew import Crew
+from streamtok.pipeline.flow import Flow
+from streamtok.pipeline.job import Job, settings_hash
+from streamtok.pipeline.ledger import Ledger
+from streamtok.pipeline.survey import Survey
+from streamtok.pipeline.workload import measure
+from streamtok.records import Input, Reading
+from streamtok.report import Progress, Report
+from streamtok.rows.recipe import Recipe
+from streamtok.sources import formats
+from streamtok.store.manifest import FORMAT_VERSION, Checkpoint, Manifest, RunEntry, TokenizerRecord, encode_schema
+from streamtok.store.shards import ShardWriter, token_count
+from streamtok.store.store import Store
+
+
+def write_dataset(
+    job: Job,
+    store: Store,
+    spec: TokenizerSpec,
+    work: Survey,
+    plans: Sequence[Sequence[Input]],
+    feeds: Mapping[str, Any],
+    report: Report,
+    *,
+    create: bool,
+) -> None:
+    """Nothing in the folder changes until the options, the tokenizer and the budget are known to be good."""
+    content = job.content
+    load = measure(work.readings(work.todo), content)
+    if create:
+        kept = formats.kept_schema(work.readings(work.todo), content, feeds)
+    else:
+        kept = pa.schema([store.manifest.arrow_schema.field(name) for name in content.keep]) if content.keep else None
+    with Crew(spec, content, job.run, job.caller_bytes) as crew:
+        recipe = crew.start(load.text_bytes, load.reader_bytes, kept).recipe
+        report.plan = asdict(crew.plan)
+        if create:
+            store.create(new_manifest(spec, recipe, kept), spec.save)
+        for source in work.notes:
+            store.log(source)
+        writing = Writing(job, store, crew, recipe, feeds, load.stored_bytes)
+        try:
+            for plan in plans:
+                writing.run(work.readings(plan), (found.name for found in plan), last=plan is plans[-1])
+        finally:
+            report.text_bytes += writing.ledger.text_bytes
+            report.replaced_workers += crew.replaced_workers
+
+
+def new_manifest(spec: TokenizerSpec, recipe: Recipe, kept: pa.Schema | None) -> Manifest:
+    settings = settings_hash(spec, recipe.content)
+    return Manifest(
+        format_version=FORMAT_VERSION,
+        content=recipe.content,
+        tokenizer=TokenizerRecord(spec.name, spec.digest, settings, recipe.end_id, recipe.pad_id),
+        schema=encode_schema(recipe.schema(kept)),
+        state=Checkpoint(),
+    )
+
+
+class Writing:
+    def __init__(
+        self, job: Job, store: Store, crew: Crew, recipe: Recipe, feeds: Mapping[str, Any], total_bytes: int | None
+    ) -> None:
+        self._job, self._store, self._budget, self._total_bytes = job, store, crew.plan.budget, total_bytes
+        self._before = store.manifest.state
+        self._state = deepcopy(self._before)
+        self._state.runs += 1
+        self._tokens = 0
+        provisional = store.manifest.fallback is not None
+        self.ledger = Ledger(self._state, job.content, job.run, store.log, provisional=provisional)
+        self._flow = Flow(crew, recipe, self.ledger, feeds)
+
+    def run(self, readings: Iterable[Reading], names: Iterable[str], *, last: bool = True) -> None:
+        """Convert one plan, ending with a short shard. `last` says that no other plan follows in this run."""
+        writer = ShardWriter(self._store.folder, self._store.manifest)
+        try:
+            self._begin(writer, names)
+            for rows in self._flow.steps(readings):
+                self._write(writer, rows)
+                if writer.closed:
+                    self._commit(writer)
+                    self._stop_if_late()
+            self._write(writer, self._flow.assembler.finish())
+            writer.finish()
+            self._state.unfinished = False
+            self._commit(writer)
+        except BaseException as error:
+            writer.abandon()
+            with suppress(OSError):  # the next run tidies, and the first error is the one to tell
+                self._settle(error)
+            raise
+        self._store.publish()
+        if not last:
+            self._stop_if_late()
+
+    def _begin(self, writer: ShardWriter, names: Iterable[str]) -> None:
+        """Record the plan, and take up what the last commit carried."""
+        state = self._state
+        state.plan, state.plan_done, state.unfinished = self._store.write_plan(names), 0, True
+        self._store.commit(state, fallback=self._store.manifest.fallback)
+        if state.carry:
+            rows, held = self._store.read_carry(state.carry)
+            self._flow.assembler.restore(held)
+            self._write(writer, rows)
+
+    def _write(self, writer: ShardWriter, rows: Iterable[pa.RecordBatch]) -> None:
+        for batch in rows:
+            writer.add(batch)
+            self._tokens += token_count(batch)
+        ledger = self.ledger
+        self._job.watch(Progress(ledger.stored_bytes, self._total_bytes, ledger.text_bytes, self._tokens, self._budget))
+
+    def _commit(self, writer: ShardWriter) -> None:
+        store, state = self._store, self._state
+        last_sound = store.manifest.fallback if self.ledger.provisional else store.manifest.state
+        self.ledger.checkpoint()
+        state.carry = store.write_carry(writer.carried(), self._flow.assembler.held()) if state.unfinished else None
+        store.log(self._run_entry(sum(shard.tokens for shard in writer.closed)))
+        store.commit(state, writer.closed, fallback=last_sound if self.ledger.provisional else None)
+        writer.closed.clear()
+
+    def _run_entry(self, closing_tokens: int) -> RunEntry:
+        state, before, started = self._state, self._before, self._job.started
+        return RunEntry(
+            index=before.runs,
+            started=round(started, 3),
+            seconds=round(time.time() - started, 3),
+            first_sample=before.samples,
+            new_samples=state.samples - before.samples,
+            new_tokens=state.tokens + closing_tokens - before.tokens,
+            finished=not state.unfinished,
+            version=__version__,
+        )
+
+    def _settle(self, error: BaseException) -> None:
+        """Leave only what can be trusted. After an interruption, unchecked shards wait for the rerun's check."""
+        store = self._store
+        store.reload()
+        if isinstance(error, InputError | InputChangedError):
+            (store.withdraw if self.ledger.provisional else store.confirm)()
+        store.tidy()
+
+    def _stop_if_late(self) -> None:
+        limit = self._job.run.max_time
+        if limit is not None and time.time() - self._job.started >= limit:
+            raise TryAgainError(f"--max-time ran out at sample {self._state.samples:,}. The same command continues.")

@@ -1,0 +1,1 @@
+"""Tokens to rows: special tokens, windows, pairs, padding, packing."""
