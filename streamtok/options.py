@@ -172,6 +172,8 @@ class Run:
     )
     ray: bool = option(False, "Clusters", "Convert in parts on Ray, then merge.")
     ray_address: str | None = option(None, "Clusters", "The Ray cluster to use. Implies --ray.", metavar="ADDRESS")
+    # A Ray task owns one core, whatever its node has.
+    cores: int | None = option(None, "Running", "Cores to plan for.", hidden=True, **_COUNT)
     # Lets tests prove that no row depends on it.
     task_size: int | None = option(None, "Running", "Bytes of input in a task.", hidden=True, **_SIZE)
 

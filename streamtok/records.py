@@ -56,6 +56,7 @@ class Reading(Struct, frozen=True, gc=False):
     input: Input
     source: Source
     stop: int | None = None  # a record boundary to end at, where parts share a plain file
+    origin: int = 0  # and the offset from which the position's lines, records and digest then count
 
 
 class Reject(Struct, frozen=True, gc=False):

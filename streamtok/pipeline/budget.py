@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -19,7 +20,12 @@ _PARENT_WORK_BYTES = 11 * MIB  # write buffers, batches, and library code that i
 _POOL_BYTES = 14 * MIB  # multiprocessing's resource tracker, and the libraries that only workers map
 _WORKER_BYTES = 30 * MIB  # Python, NumPy and Arrow
 _LEAST_WORK_BYTES = 8 * MIB
-_MOST_WORKERS = 24  # that one parent can feed
+_MOST_THREADS = 16
+# Bytes of text a second, roughly. Only their ratios matter, and those carry over between machines.
+_MEMO_RATE = 400 * MIB
+_WRITING_RATE = 5000 * MIB  # for a parent that only orders and writes
+_READING_RATE = 800 * MIB  # for one that decompresses too
+_WORKER_START_SECONDS = 0.3
 _BYTES_A_CORE = 512 * MIB
 
 
@@ -39,7 +45,9 @@ class Needs:
     load_bytes: int  # the tokenizer's peak while it loads
     tokenizer_bytes: int  # and afterwards
     input_bytes: int
-    worker_pays_from: int  # bytes of input that repay a worker's start-up
+    engine_rate: int  # bytes a second on one core, if the memo does not tell better
+    costly_bytes: int = 0  # of the input, what must be decompressed
+    whole_bytes: int = 0  # of that, what workers could decompress side by side
     reader_bytes: int = 0
     row_bytes: int = 0
     memo: MemoCost | None = None
@@ -53,6 +61,7 @@ class Plan:
     task_bytes: int
     record_bytes: int  # the largest record, and also the most input in flight
     reader_bytes: int  # for a decompressor or table reader
+    worker_reader_bytes: int  # the same in each worker; 0: only the parent reads
     work_bytes: int  # for one process's calls into the tokenizer
     memo_bytes: int  # one process's table; 0: no memo
     growth_bytes: int  # beyond its size with the tokenizer loaded, at which a worker is replaced
@@ -60,7 +69,7 @@ class Plan:
 
 def plan_within(budget: int, needs: Needs, cores: int, run: Run) -> Plan | None:
     """The fastest plan that fits, preferring those that leave room for large records."""
-    worthwhile = min(cores, _MOST_WORKERS, needs.input_bytes // needs.worker_pays_from)
+    worthwhile = min(cores, int(needs.input_bytes / needs.engine_rate / _WORKER_START_SECONDS))
     counts = [run.workers] if run.workers is not None else [*range(worthwhile, 1, -1), 0]
     roomy = min(budget // 30, _ROOMY_RECORD_BYTES)
     for record_bytes in (max(roomy, _LEAST_RECORD_BYTES), _LEAST_RECORD_BYTES):
@@ -69,6 +78,7 @@ def plan_within(budget: int, needs: Needs, cores: int, run: Run) -> Plan | None:
             for workers in counts
             for memo in dict.fromkeys((needs.memo, None))
             if (plan := _divide(budget, needs, workers, memo, max(record_bytes, needs.row_bytes), cores, run))
+            and (run.workers or workers <= feedable(plan, needs))
         ]
         if plans:
             return max(plans, key=lambda plan: _speed(plan, needs))
@@ -94,6 +104,14 @@ def least_budget(needs: Needs, cores: int, run: Run, suffices: Callable[[Plan], 
     return budget
 
 
+def feedable(plan: Plan, needs: Needs) -> int:
+    """How many workers the parent can keep busy."""
+    parents_share = (needs.costly_bytes - (needs.whole_bytes if plan.worker_reader_bytes else 0)) / needs.input_bytes
+    parent_rate = 1 / (1 / _WRITING_RATE + parents_share / _READING_RATE)
+    engine_rate = _MEMO_RATE / needs.memo.gain if needs.memo else needs.engine_rate
+    return max(2, math.ceil(parent_rate / (_MEMO_RATE if plan.memo_bytes else engine_rate)))
+
+
 def _speed(plan: Plan, needs: Needs) -> float:
     """In cores of the engine alone. Threads share only the engine's calls, and no pool means no overlap."""
     if plan.memo_bytes and needs.memo:
@@ -114,24 +132,30 @@ def _divide(
     slack = 8 * task_bytes if workers else 0  # freed buffers that a worker keeps for its next task
     spare = budget - processes - _PARENT_WORK_BYTES - needs.reader_bytes - record_bytes * RECORD_COST
     spare -= encoders * (needs.tokenizer_bytes + _LEAST_WORK_BYTES + slack)
+    worker_reader = needs.reader_bytes + 4 * task_bytes if workers and needs.whole_bytes else 0
     memo_bytes = memo_total = 0
     if memo:
         spare -= memo.shared_bytes + encoders * memo.private_bytes
-        memo_bytes = max(memo.least_table_bytes, min(memo.most_table_bytes, spare * 3 // 4 // encoders))
-        memo_total = memo.private_bytes + memo_bytes
-        spare -= encoders * memo_bytes
+        spare -= encoders * (memo_bytes := memo.least_table_bytes)
     if spare < 0:
         return None
+    worker_reader = worker_reader if workers * worker_reader <= spare else 0
+    spare -= workers * worker_reader
+    if memo:
+        more = min(memo.most_table_bytes - memo_bytes, spare * 3 // 4 // encoders)
+        memo_bytes, spare = memo_bytes + more, spare - encoders * more
+        memo_total = memo.private_bytes + memo_bytes
     work_bytes = _LEAST_WORK_BYTES + spare // 3 // encoders
     alone = run.workers or needs.input_bytes < MIB
     return Plan(
         budget=budget,
         workers=workers,
-        threads=1 if alone else max(1, min(cores, _MOST_WORKERS) // encoders),
+        threads=1 if alone else max(1, min(cores // encoders, _MOST_THREADS)),
         task_bytes=task_bytes,
         record_bytes=record_bytes + spare // 2 // RECORD_COST,
         reader_bytes=needs.reader_bytes + spare // 6,
+        worker_reader_bytes=worker_reader,
         work_bytes=work_bytes,
         memo_bytes=memo_bytes,
-        growth_bytes=work_bytes + memo_total + max(slack, 8 * MIB),
+        growth_bytes=work_bytes + memo_total + worker_reader + max(slack, 8 * MIB),
     )

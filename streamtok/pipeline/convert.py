@@ -16,7 +16,7 @@ from streamtok.pipeline.survey import Survey, missing_sources, survey
 from streamtok.records import Input
 from streamtok.report import Report
 from streamtok.sources.find import Listing, find_inputs
-from streamtok.store.manifest import Checkpoint, Manifest, read_sources, tokenizer_folder
+from streamtok.store.manifest import Checkpoint, Manifest, parts_folder, read_sources, tokenizer_folder
 from streamtok.store.store import Store, open_store
 
 _TRIES = 4
@@ -25,6 +25,10 @@ _TRIES = 4
 def convert(job: Job, out: Path, report: Report) -> None:
     """Fills `report`, on failure too."""
     with open_store(out) as store:
+        if parts_folder(out).exists():
+            from streamtok.pipeline.parts_plan import refuse_unmerged
+
+            refuse_unmerged(store)
         before = store.found.state if store.found and not job.run.overwrite else Checkpoint()
         try:
             _convert_until_still(job, store, report)
@@ -53,7 +57,10 @@ def _convert_until_still(job: Job, store: Store, report: Report) -> None:
         listing = find_inputs(job.inputs, job.content, store.folder, job.run.min_age)
         if moving:
             listing.inputs = [replace(found, young=True) if found.path in moving else found for found in listing.inputs]
-        work = _survey_dataset(job, store, listing, report) if continues else survey_afresh(job, store, listing)
+        if continues:
+            work = survey_dataset(job, store, listing, report)
+        else:
+            work = survey_afresh(job, store.folder, store.found, listing)
         note_survey(report, work, listing)
         try:
             if continues and not work.todo and not store.manifest.state.unfinished:
@@ -83,12 +90,12 @@ def note_survey(report: Report, work: Survey, listing: Listing) -> None:
     report.extended |= work.extended
 
 
-def survey_afresh(job: Job, store: Store, listing: Listing) -> Survey:
+def survey_afresh(job: Job, folder: Path, old: Manifest | None, listing: Listing) -> Survey:
     if listing.fruitless or not listing.inputs:
         skipped = f" Skipped: {', '.join(listing.skipped[:3])}; --format takes such files." if listing.skipped else ""
         raise UsageError(" ".join(listing.fruitless or ["no input was given."]) + skipped)
-    if old := store.found:
-        _refuse_loss(store.folder, old, listing.inputs)
+    if old:
+        _refuse_loss(folder, old, listing.inputs)
     return survey(listing.inputs, {}, None, job.content)
 
 
@@ -101,14 +108,14 @@ def _refuse_loss(folder: Path, old: Manifest, inputs: Sequence[Input]) -> None:
         )
 
 
-def _survey_dataset(job: Job, store: Store, listing: Listing, report: Report) -> Survey:
+def survey_dataset(job: Job, store: Store, listing: Listing, report: Report) -> Survey:
     state = store.manifest.state
     work = survey(listing.inputs, read_sources(store.folder, state), state.current, job.content)
     cut_off = next((source for source in work.gone if source.index == state.current), None)
     if cut_off and store.manifest.fallback:
         # The last shards came from an archive that was never checked to its end, and now never will be.
         store.withdraw()
-        return _survey_dataset(job, store, listing, report)
+        return survey_dataset(job, store, listing, report)
     work.refuse_conflicts()
     if cut_off and cut_off.position.inside:
         raise MismatchError(

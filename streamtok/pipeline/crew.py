@@ -13,9 +13,10 @@ from streamtok.encode import footprint
 from streamtok.encode.spec import TokenizerSpec
 from streamtok.errors import BudgetError
 from streamtok.options import Content, Run
-from streamtok.pipeline.budget import MemoCost, Needs, Plan, choose_plan, least_budget
+from streamtok.pipeline.budget import MemoCost, Needs, Plan, choose_plan, feedable, least_budget
 from streamtok.pipeline.pool import Pool
 from streamtok.pipeline.worker import Hello, Worker
+from streamtok.pipeline.workload import Workload
 from streamtok.units import MIB, format_budget, format_size
 
 if TYPE_CHECKING:
@@ -33,7 +34,8 @@ class Crew:
         self._spec, self._content, self._caller_bytes = spec, content, caller_bytes
         # A daemon, such as a data loader's worker, may not have children.
         self._run = replace(run, workers=0) if multiprocessing.current_process().daemon else run
-        self._machine = machine.inspect_machine()
+        here = machine.inspect_machine()
+        self._machine = replace(here, cores=run.cores or here.cores)
         self._pool = Pool(spec, content)
         self._local: Worker | None = None
 
@@ -44,16 +46,19 @@ class Crew:
         self._pool.close()
         self._local = None
 
-    def start(self, input_bytes: int, reader_bytes: int, kept: pa.Schema | None) -> Hello:
+    def start(self, workload: Workload, kept: pa.Schema | None) -> Hello:
+        self.workload = workload
         low, high = self._spec.load_bytes
         machine.trim_heap()
         self._needs = Needs(
             parent_bytes=machine.resident_bytes() - self._caller_bytes,
             load_bytes=high,
             tokenizer_bytes=high,
-            input_bytes=input_bytes,
-            worker_pays_from=(12 if footprint.is_v1() else 1) * MIB,
-            reader_bytes=reader_bytes,
+            input_bytes=workload.text_bytes,
+            engine_rate=(40 if footprint.is_v1() else 3) * MIB,
+            costly_bytes=workload.costly_bytes,
+            whole_bytes=workload.whole_bytes,
+            reader_bytes=workload.reader_bytes,
             row_bytes=(self._content.pack or self._content.max_length or 0) * _ROW_TOKEN_BYTES,
         )
         # Nothing is loaded that surely cannot fit, and no more workers start than surely do.
@@ -72,6 +77,15 @@ class Crew:
         self._load(plan.workers)
         (self._local or self._pool).configure(plan, kept)
         return hello
+
+    @property
+    def advice(self) -> list[str]:
+        plan, cores = self.plan, self._machine.cores
+        if self._run.workers is None and plan.workers == feedable(plan, self._needs) < cores:
+            return [
+                f"One process can feed {plan.workers} workers with this input. Pass --ray to use all {cores} cores."
+            ]
+        return []
 
     @property
     def replaced_workers(self) -> int:

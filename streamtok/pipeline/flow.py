@@ -3,107 +3,147 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from streamtok import machine
 from streamtok.encode.cuts import Cuts
 from streamtok.errors import BudgetError, MachineError, StreamtokError, TooLargeError
+from streamtok.pipeline import spool
 from streamtok.pipeline.crew import Crew
 from streamtok.pipeline.ledger import Ledger
 from streamtok.pipeline.pool import WorkerDiedError
-from streamtok.pipeline.worker import Result, Task
+from streamtok.pipeline.results import Result
+from streamtok.pipeline.tasks import Task, into_tasks
 from streamtok.records import Reading
 from streamtok.rows.assembler import Assembler
 from streamtok.rows.recipe import Recipe
 from streamtok.sources import formats
-from streamtok.sources.chunks import Cutting
-from streamtok.units import KIB, format_size
+from streamtok.sources.chunks import Chunk, Cutting
+from streamtok.units import format_size
 
 _TASKS_A_WORKER = 6  # in flight, so that one slow task does not stall the rest
-_CHUNK_COST = KIB  # bounds the number of tiny files in a task
+_SPOOL_POLL_SECONDS = 0.02
+
+
+class _Flying(NamedTuple):
+    future: Future[Any]
+    reading: Reading  # where it begins
+    size: int
+    spooled: bool = False
 
 
 class Flow:
-    def __init__(self, crew: Crew, recipe: Recipe, ledger: Ledger, feeds: Mapping[str, Any]) -> None:
-        plan = crew.plan
+    def __init__(
+        self, crew: Crew, recipe: Recipe, ledger: Ledger, feeds: Mapping[str, Any], spool_folder: Path | None = None
+    ) -> None:
+        self._plan = plan = crew.plan
         self.assembler = Assembler(recipe, 2 * plan.record_bytes, ledger.state.tally)
-        self._crew, self._ledger = crew, ledger
+        self._crew, self._ledger, self._spool_folder = crew, ledger, spool_folder
         self._cutting = Cutting(
             recipe.content, plan.task_bytes, plan.record_bytes, plan.reader_bytes, self._find_cut, feeds
         )
 
     def steps(self, readings: Iterable[Reading]) -> Iterator[Iterator[pa.RecordBatch]]:
         """The rows of each task in turn. Once those are taken, ledger and assembler agree, and can be committed."""
-        for result in self._results(self._tasks(readings)):
+        spools = bool(self._spool_folder and self._plan.worker_reader_bytes)
+        for result in self._results(readings, lambda reading: spools and self._crew.workload.goes_whole(reading)):
             with self._explained():
                 first_sample = self._ledger.take(result)
             rows = self._rows(result, first_sample)
-            large = sum(receipt.chunk.size for receipt in result.receipts) > 2 * self._cutting.task_bytes
+            large = sum(receipt.chunk.size for receipt in result.receipts) > 2 * self._plan.task_bytes
             del result
             yield rows
             if large:
                 machine.trim_heap()
 
+    def rows(self, readings: Iterable[Reading], enough: Callable[[], bool] = lambda: False) -> Iterator[pa.RecordBatch]:
+        """All rows, for a caller that commits nothing."""
+        for rows in self.steps(readings):
+            yield from rows
+            if enough():
+                break
+        yield from self.assembler.finish()
+
     def _rows(self, result: Result, first_sample: int) -> Iterator[pa.RecordBatch]:
         with self._explained(result.receipts[0].chunk.reading):
             yield from self.assembler.add(result.made, first_sample)
 
-    def _tasks(self, readings: Iterable[Reading]) -> Iterator[Task | tuple[Reading, Exception]]:
-        """A reader's error takes its turn like a task, so that an earlier bad record is reported first."""
-        task: Task = []
-        size = 0
-        for reading in readings:
-            try:
-                for chunk in formats.read_chunks(reading, self._cutting):
-                    if task and (chunk.long or size + chunk.size > self._cutting.task_bytes):
-                        yield task
-                        task, size = [], 0
-                    task.append(chunk)
-                    size += chunk.size + _CHUNK_COST
-                    if chunk.long or 2 * size > self._cutting.task_bytes:
-                        yield task
-                        task, size = [], 0
-                    del chunk
-            except (StreamtokError, OSError) as error:
-                yield from [task] if task else []
-                yield reading, error
-                return
-        yield from [task] if task else []
-
-    def _results(self, tasks: Iterator[Task | tuple[Reading, Exception]]) -> Iterator[Result]:
-        plan = self._crew.plan
-        flying: deque[tuple[Future[Result], Reading, int]] = deque()
-        flying_bytes = 0
-
-        def land() -> Result:
-            nonlocal flying_bytes
-            future, reading, size = flying.popleft()
-            flying_bytes -= size
-            with self._explained(reading):
-                return future.result()
-
-        for task in tasks:
-            if isinstance(task, tuple):
-                future: Future[Result] = Future()
-                future.set_exception(task[1])
-                flying.append((future, task[0], 0))
+    def _results(self, readings: Iterable[Reading], goes_whole: Callable[[Reading], bool]) -> Iterator[Result]:
+        """Keep the workers fed, within the bytes that may be in flight."""
+        plan = self._plan
+        flying: deque[_Flying] = deque()
+        for work in self._work(readings, goes_whole):
+            if isinstance(work, _Flying):
+                flying.append(work)
                 break
-            size = sum(chunk.size for chunk in task)
-            while flying and (flying_bytes + size > plan.record_bytes or len(flying) >= _TASKS_A_WORKER * plan.workers):
-                yield land()
-            flying.append((self._crew.submit("process", task), task[0].reading, size))
-            flying_bytes += size
-            del task
-            while flying and flying[0][0].done():
-                yield land()
+            # Twice as many whole files fly as are read at once.
+            size = plan.record_bytes // (2 * plan.workers) if isinstance(work, Reading) else _size(work)
+            while flying and (
+                len(flying) >= _TASKS_A_WORKER * plan.workers
+                or sum(each.size for each in flying) + size > plan.record_bytes
+            ):
+                yield from self._land(flying)
+            flying.append(self._launch(work, size))
+            del work
+            while flying and flying[0].future.done():
+                yield from self._land(flying)
         while flying:
-            yield land()
+            yield from self._land(flying)
+
+    def _work(
+        self, readings: Iterable[Reading], goes_whole: Callable[[Reading], bool]
+    ) -> Iterator[Task | Reading | _Flying]:
+        """Tasks, and files for one worker each. A reader's error comes as work that has failed, to take its turn."""
+        current: list[Reading] = []
+
+        def chunks(group: Iterable[Reading]) -> Iterator[Chunk]:
+            for reading in group:
+                current[:] = [reading]
+                yield from formats.read_chunks(reading, self._cutting)
+
+        try:
+            for whole, group in groupby(readings, goes_whole):
+                yield from group if whole else into_tasks(chunks(group), self._plan.task_bytes)
+        except (StreamtokError, OSError) as error:
+            failed: Future[Any] = Future()
+            failed.set_exception(error)
+            yield _Flying(failed, current[0], 0)
+
+    def _launch(self, work: Task | Reading, size: int) -> _Flying:
+        if isinstance(work, Reading):
+            return _Flying(self._crew.submit("spool_file", work, self._spool_path(work), 2 * size), work, size, True)
+        return _Flying(self._crew.submit("process", work), work[0].reading, size)
+
+    def _land(self, flying: deque[_Flying]) -> Iterator[Result]:
+        future, reading, _, spooled = flying.popleft()
+        if not spooled:
+            with self._explained(reading):
+                result = future.result()
+            yield result
+            return
+        path, finished = self._spool_path(reading), False
+        for result in spool.drain(path, reading, lambda: not wait([future], _SPOOL_POLL_SECONDS).done):
+            finished = result.receipts[-1].chunk.last
+            yield result
+        wait([future])
+        path.unlink()
+        if not finished:
+            # The worker met trouble, or a record above its share. With the budget to itself, this path says which.
+            wait([each.future for each in flying])
+            source = self._ledger.source or reading.source
+            yield from self._results([spool.continued(reading, source.position, source.head)], lambda _: False)
+
+    def _spool_path(self, reading: Reading) -> Path:
+        assert self._spool_folder
+        return spool.spool_path(self._spool_folder, reading)
 
     @cached_property
     def _cuts(self) -> Cuts:
@@ -128,5 +168,9 @@ class Flow:
             size, limit = error.size, error.limit
             remedy = error.remedy or f"Pass --memory {self._crew.budget_for(lambda p: getattr(p, limit) >= size)}"
             what = f"{error.what} of {format_size(size)}" if size and limit != "work_bytes" else error.what
-            budget = format_size(self._crew.plan.budget)
+            budget = format_size(self._plan.budget)
             raise BudgetError(f"{place}: {what} does not fit in a budget of {budget}. {remedy}.") from None
+
+
+def _size(task: Task) -> int:
+    return sum(chunk.size for chunk in task)

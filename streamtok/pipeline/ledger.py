@@ -6,11 +6,10 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from streamtok import digest
 from streamtok.errors import InputError, TooLargeError
 from streamtok.options import Content, Run
-from streamtok.pipeline.worker import Receipt, Result
-from streamtok.records import Position, Reading, Reject, Source
+from streamtok.pipeline.results import Receipt, Result
+from streamtok.records import Reading, Reject, Source
 from streamtok.samples import count_into
 from streamtok.sources import formats
 from streamtok.sources.chunks import Chunk
@@ -25,11 +24,11 @@ class Ledger:
     ) -> None:
         self.state = state
         self.stored_bytes = self.text_bytes = 0
-        self.place = ""  # of the last record that was refused
+        self._refused: tuple[Reading, int] | None = None
         # Whether the last commit rests on input that may yet turn out corrupt or wholly bad.
         self.provisional = provisional
         self._content, self._run, self._log = content, run, log
-        self._source: Source | None = None
+        self.source: Source | None = None  # the file that is under way
         self._checked = True
         self._committed_offset: int | None = None
 
@@ -43,35 +42,37 @@ class Ledger:
 
     def checkpoint(self) -> None:
         """Log how far the current file has got, for a commit."""
-        self.state.current = self._source.index if self._source else None
+        self.state.current = self.source.index if self.source else None
         self.provisional = not self._checked
-        if source := self._source:
+        if source := self.source:
             self._log(source)
-            self._source = replace(source, first_sample=self.state.samples, first_record=source.position.records)
+            self.source = replace(source, first_sample=self.state.samples, first_record=source.position.records)
             self._committed_offset = source.position.offset
 
     def place_in(self, reading: Reading) -> str:
         """Where the next record of this reading begins."""
-        source = self._source if self._source and self._source.name == reading.input.name else reading.source
+        source = self.source if self.source and self.source.name == reading.input.name else reading.source
         return self._place(reading, source.position.lines)
 
+    @property
+    def place(self) -> str:
+        """Of the last record that was refused."""
+        return self._place(*self._refused) if self._refused else ""
+
     def _place(self, reading: Reading, line: int) -> str:
+        if reading.origin:
+            from streamtok.pipeline.parts_cut import lines_before
+
+            line += lines_before(reading, self._content)
         return f"{reading.input.name} {formats.line_word(reading.input, self._content)} {line + 1}"
 
     def _take(self, receipt: Receipt) -> None:
         chunk = receipt.chunk
-        source = self._source or self._begin(chunk.reading)
+        source = self.source or self._begin(chunk.reading)
         before = source.position
         for number, line, reason in receipt.problems:
             self._reject(chunk, self.state.samples + number, before.lines + line, reason)
-        position = Position(
-            offset=chunk.end,
-            digest=digest.add(before.digest, receipt.gain),
-            lines=before.lines + receipt.lines,
-            records=before.records + receipt.records,
-            rejected=before.rejected + len(receipt.problems),
-            inside=not chunk.closes,
-        )
+        position = receipt.advance(before)
         source = replace(source, position=position, head=chunk.head)
         if chunk.opens and not (chunk.terminated and chunk.closes):
             source = replace(source, loose_start=before, loose_sample=self.state.samples if receipt.records else -1)
@@ -81,7 +82,8 @@ class Ledger:
         self.stored_bytes += chunk.stored_bytes
         self.text_bytes += chunk.size
 
-        all_bad = 0 < position.records == position.rejected
+        # Of a file that parts share, only the merge sees all.
+        all_bad = chunk.reading.stop is None and 0 < position.records == position.rejected
         if all_bad and chunk.last:
             raise InputError(
                 f"{source.name}: all {position.records} records are bad, the last because {self._last_reason}."
@@ -89,7 +91,7 @@ class Ledger:
         self._checked = not all_bad and (chunk.checked is None or chunk.checked >= chunk.end)
         if not all_bad and (chunk.checked is None or chunk.checked >= (self._committed_offset or 0)):
             self.provisional = False
-        self._source = None if chunk.last else source
+        self.source = None if chunk.last else source
         if chunk.last:
             self._log(replace(source, complete=chunk.complete))
             self.state.plan_done += 1
@@ -112,7 +114,7 @@ class Ledger:
         )
 
     def _reject(self, chunk: Chunk, sample_id: int, line: int, reason: str | TooLargeError) -> None:
-        self.place = self._place(chunk.reading, line)
+        self._refused = chunk.reading, line
         if isinstance(reason, str) and self._run.on_error == "skip" and not chunk.long:
             self._log(Reject(chunk.reading.input.name, line + 1, sample_id, reason))
             self.state.rejected += 1
@@ -128,4 +130,4 @@ class Ledger:
         raise InputError(f"{self.place}: {reason}{way_out}.")
 
     def _checked_records_are_all_bad(self) -> bool:
-        return self._source is not None and self._source.position.records == self._source.position.rejected
+        return self.source is not None and self.source.position.records == self.source.position.rejected

@@ -35,12 +35,10 @@ def stream(job: Job) -> Iterator[pa.RecordBatch]:
     load = measure(work.readings(work.todo), content)
     kept = formats.kept_schema(work.readings(work.todo), content, listing.feeds)
     with Crew(spec, content, job.run, job.caller_bytes) as crew:
-        recipe = crew.start(load.text_bytes, load.reader_bytes, kept).recipe
+        recipe = crew.start(load._replace(whole_bytes=0), kept).recipe
         recipe.schema(kept)
         flow = Flow(crew, recipe, Ledger(Checkpoint(), content, job.run, _warn_of_rejects), listing.feeds)
-        for rows in flow.steps(work.readings(work.todo)):
-            yield from rows
-        yield from flow.assembler.finish()
+        yield from flow.rows(work.readings(work.todo))
 
 
 def _warn_of_rejects(entry: object) -> None:

@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import accumulate
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from streamtok import machine
 from streamtok.encode.cuts import Cuts, UncuttableError
 from streamtok.encode.spec import TokenizerSpec
 from streamtok.encode.traits import Traits
-from streamtok.errors import TooLargeError
+from streamtok.errors import StreamtokError, TooLargeError
 from streamtok.options import Content
+from streamtok.pipeline import spool
 from streamtok.pipeline.budget import Plan
+from streamtok.pipeline.results import Receipt, Result
+from streamtok.pipeline.tasks import Task, into_tasks
+from streamtok.records import Reading
 from streamtok.rows.maker import Made, RowMaker
 from streamtok.rows.recipe import Recipe, make_recipe
 from streamtok.samples import Samples, count_into
 from streamtok.sources import formats
-from streamtok.sources.chunks import Chunk, Parsing
+from streamtok.sources.chunks import Cutting, Parsing
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-Task = list[Chunk]
 
 
 @dataclass(frozen=True)
@@ -34,24 +39,6 @@ class Hello:
     recipe: Recipe
     load_bytes: int
     tokenizer_bytes: int
-
-
-@dataclass(slots=True)
-class Receipt:
-    """What one chunk held."""
-
-    chunk: Chunk  # without its payload
-    gain: int = 0  # to the file's digest
-    lines: int = 0
-    records: int = 0  # that begin in it
-    # Record number and line, both within the chunk, and the reason.
-    problems: list[tuple[int, int, str | TooLargeError]] = field(default_factory=list)
-
-
-@dataclass(slots=True)
-class Result:
-    receipts: list[Receipt]
-    made: Made
 
 
 class Worker:
@@ -73,11 +60,30 @@ class Worker:
         return self._hello
 
     def configure(self, plan: Plan, kept: pa.Schema | None) -> None:
-        self._parsing = replace(self._parsing, kept=kept)
+        self._plan, self._parsing = plan, replace(self._parsing, kept=kept)
         self._encoder.configure(threads=plan.threads, work_bytes=plan.work_bytes, memo_bytes=plan.memo_bytes)
 
     def cuts(self) -> Cuts:
         return self._encoder.cuts
+
+    def decode(self, ids: list[int]) -> str:
+        return self._encoder.engine.decode(ids)
+
+    def spool_file(self, reading: Reading, path: Path, record_bytes: int) -> None:
+        """Read and convert a whole file. At any trouble it just stops: the run loop will meet and explain that."""
+        plan, content = self._plan, self._parsing.content
+        cutting = Cutting(
+            content, plan.task_bytes, record_bytes, plan.worker_reader_bytes, lambda w: self.cuts().find(w)
+        )
+
+        def results(rest: Reading) -> Iterator[Result]:
+            for result in map(self.process, into_tasks(formats.read_chunks(rest, cutting), plan.task_bytes)):
+                if any(not isinstance(reason, str) for each in result.receipts for *_, reason in each.problems):
+                    return
+                yield result
+
+        with suppress(StreamtokError):
+            spool.fill(path, reading, results)
 
     def process(self, task: Task) -> Result:
         receipts, parsed = [], []

@@ -24,7 +24,15 @@ from streamtok.records import Input, Reading
 from streamtok.report import Progress, Report
 from streamtok.rows.recipe import Recipe
 from streamtok.sources import formats
-from streamtok.store.manifest import FORMAT_VERSION, Checkpoint, Manifest, RunEntry, TokenizerRecord, encode_schema
+from streamtok.store.manifest import (
+    FORMAT_VERSION,
+    Checkpoint,
+    Manifest,
+    RunEntry,
+    TokenizerRecord,
+    encode_schema,
+    work_folder,
+)
 from streamtok.store.shards import ShardWriter, token_count
 from streamtok.store.store import Store
 
@@ -48,8 +56,8 @@ def write_dataset(
     else:
         kept = pa.schema([store.manifest.arrow_schema.field(name) for name in content.keep]) if content.keep else None
     with Crew(spec, content, job.run, job.caller_bytes) as crew:
-        recipe = crew.start(load.text_bytes, load.reader_bytes, kept).recipe
-        report.plan = asdict(crew.plan)
+        recipe = crew.start(load, kept).recipe
+        report.plan, report.advice = asdict(crew.plan), crew.advice
         if create:
             store.create(new_manifest(spec, recipe, kept), spec.save)
         for source in work.notes:
@@ -85,7 +93,7 @@ class Writing:
         self._tokens = 0
         provisional = store.manifest.fallback is not None
         self.ledger = Ledger(self._state, job.content, job.run, store.log, provisional=provisional)
-        self._flow = Flow(crew, recipe, self.ledger, feeds)
+        self._flow = Flow(crew, recipe, self.ledger, feeds, work_folder(store.folder))
 
     def run(self, readings: Iterable[Reading], names: Iterable[str], *, last: bool = True) -> None:
         """Convert one plan, ending with a short shard. `last` says that no other plan follows in this run."""

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 META = "_streamtok"
+UNNUMBERED = 1 << 62  # a part counts its samples from here, until a merge gives them their ids
 
 Entry = TypeVar("Entry")
 
@@ -120,6 +121,10 @@ def tokenizer_folder(folder: Path) -> Path:
 
 def work_folder(folder: Path) -> Path:
     return folder / META / "work"
+
+
+def parts_folder(folder: Path) -> Path:
+    return folder / META / "parts"
 
 
 def find_manifest(folder: Path) -> Manifest | None:

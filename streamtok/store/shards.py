@@ -13,7 +13,7 @@ import pyarrow as pa
 from streamtok.columns import POOL, flat_values, ragged_values, row_bytes, value_offsets
 from streamtok.ragged import Array, offsets_of
 from streamtok.store.direct import DirectFile
-from streamtok.store.manifest import Manifest, Shard, shard_path, work_folder
+from streamtok.store.manifest import UNNUMBERED, Manifest, Shard, shard_path, work_folder
 from streamtok.units import MIB
 
 BATCH_BYTES = MIB
@@ -125,11 +125,19 @@ class _OpenShard:
         self._copy: pa.ipc.RecordBatchStreamWriter | None = None
         options = pa.ipc.IpcWriteOptions(compression=manifest.content.compress, use_threads=False)
         start = pa.ipc.new_stream if manifest.content.layout == "datasets" else pa.ipc.new_file
-        self._writer = start(pa.PythonFile(self._file, "w"), schema, options=options)
+        self._plain_ids = None
+        if manifest.state.samples >= UNNUMBERED and manifest.content.compress:
+            from streamtok.store.renumber import PlainIds
+
+            self._plain_ids = PlainIds(self._file)
+        self._writer = start(pa.PythonFile(self._plain_ids or self._file, "w"), schema, options=options)
 
     def write(self, batch: pa.RecordBatch, size: int, *, copy: bool) -> None:
         """With `copy` a commit is due, which must carry this batch; one task can give more rows than memory holds."""
-        self._writer.write_batch(batch)
+        if self._plain_ids:
+            self._plain_ids.write_batch(self._writer, batch)
+        else:
+            self._writer.write_batch(batch)
         if copy:
             self._copy = self._copy or pa.ipc.new_stream(pa.OSFile(bytes(self._copy_path), "wb"), batch.schema)
             self._copy.write_batch(batch)

@@ -220,5 +220,6 @@ class Store:
         states = [state for state in (self.manifest.state, self.manifest.fallback) if state and state.unfinished]
         needed = {path for state in states if state.carry for path in self._carry_paths(state.carry)}
         needed |= {meta / f"plan-{state.plan}.jsonl" for state in states}
-        for path in {*meta.glob("carry-*"), *meta.glob("plan-*")} - needed:
+        spools = () if states else work_folder(self.folder).glob("spool-*")
+        for path in {*meta.glob("carry-*"), *meta.glob("plan-*"), *spools} - needed:
             path.unlink()

@@ -1,0 +1,104 @@
+import re
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import streamtok
+from streamtok.machine import Machine, inspect_machine
+from streamtok.options import Run
+from streamtok.pipeline.budget import RECORD_COST, MemoCost, Needs, choose_plan, least_budget, plan_within
+from streamtok.units import GIB, MIB
+from tests.support import run, texts, tokenizer, write_jsonl
+
+MEMO = MemoCost(30 * MIB, 60 * MIB, 4 * MIB, 64 * MIB, pays_from=20 * MIB, gain=10)
+NEEDS = Needs(60 * MIB, 40 * MIB, 20 * MIB, 100 * GIB, engine_rate=40 * MIB, memo=MEMO)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.integers(64, 9000), st.integers(1, 96), st.integers(1, 400), st.integers(0, 300), st.booleans())
+def test_the_shares_of_a_plan_never_exceed_its_budget(budget, cores, tokenizer_mib, reader_mib, archives):
+    needs = replace(NEEDS, load_bytes=tokenizer_mib * MIB, tokenizer_bytes=tokenizer_mib * MIB // 2)
+    needs = replace(needs, reader_bytes=reader_mib * MIB, costly_bytes=archives * GIB, whole_bytes=archives * GIB)
+    plan = plan_within(budget * MIB, needs, cores, Run()) or plan_within(
+        least_budget(needs, cores, Run()), needs, cores, Run()
+    )
+    memo = plan.memo_bytes and plan.memo_bytes + MEMO.private_bytes
+    each = needs.tokenizer_bytes + plan.work_bytes + plan.worker_reader_bytes + memo
+    shared = needs.parent_bytes + plan.reader_bytes + plan.record_bytes * RECORD_COST + (memo and MEMO.shared_bytes)
+    assert shared + max(plan.workers, 1) * each <= plan.budget
+    assert max(plan.workers, 1) * plan.threads <= cores
+
+
+def test_a_small_input_gets_neither_pool_nor_memo():
+    plan = plan_within(4 * GIB, replace(NEEDS, input_bytes=MIB), 8, Run())
+    assert (plan.workers, plan.memo_bytes) == (0, 0)
+
+
+def test_no_more_workers_start_than_the_parent_can_feed():
+    one_archive = replace(NEEDS, costly_bytes=NEEDS.input_bytes)
+    many_archives = replace(one_archive, whole_bytes=NEEDS.input_bytes)
+    one, many, plain = (
+        plan_within(48 * GIB, needs, 96, Run()).workers for needs in (one_archive, many_archives, NEEDS)
+    )
+    assert one < 10 <= many == plain < 96
+
+
+def test_explicit_workers_are_honoured_or_refused():
+    assert plan_within(2 * GIB, NEEDS, 2, Run(workers=8)).workers == 8
+    assert plan_within(256 * MIB, NEEDS, 2, Run(workers=8)) is None
+
+
+def test_the_default_budget_is_half_of_what_is_free_and_rises_for_a_large_tokenizer():
+    assert choose_plan(NEEDS, Machine(2, 64 * GIB), Run()).budget == GIB
+    assert choose_plan(NEEDS, Machine(16, 2 * GIB - NEEDS.parent_bytes), Run()).budget == GIB
+    large = replace(NEEDS, load_bytes=600 * MIB, tokenizer_bytes=500 * MIB)
+    assert 660 * MIB < choose_plan(large, Machine(1, GIB), Run()).budget < 0.85 * (GIB + large.parent_bytes)
+    assert choose_plan(large, Machine(1, 600 * MIB), Run()) is None
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "proc/self/cgroup": "0::/job/step\n",
+            "sys/fs/cgroup/job/step/memory.max": "max",
+            "sys/fs/cgroup/job/memory.max": str(300 * MIB),
+            "sys/fs/cgroup/job/memory.current": str(200 * MIB),
+            "sys/fs/cgroup/job/memory.stat": f"active_file {20 * MIB}\ninactive_file {30 * MIB}\n",
+            "sys/fs/cgroup/job/cpu.max": "50000 100000",
+        },
+        {
+            "proc/self/cgroup": "4:memory:/docker/abc\n2:cpu,cpuacct:/docker/abc\n",
+            "sys/fs/cgroup/memory/memory.limit_in_bytes": str(300 * MIB),
+            "sys/fs/cgroup/memory/memory.usage_in_bytes": str(200 * MIB),
+            "sys/fs/cgroup/memory/memory.stat": f"inactive_file 0\ntotal_inactive_file {50 * MIB}\n",
+            "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "100000",
+            "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000",
+        },
+    ],
+    ids=["v2", "v1"],
+)
+def test_container_limits_count_and_cache_is_available(files, tmp_path):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert inspect_machine(tmp_path) == Machine(1, 150 * MIB)
+
+
+def test_a_refused_budget_names_one_that_works_and_leaves_no_folder(tmp_path):
+    arguments = ["convert", write_jsonl(tmp_path / "in.jsonl", texts(5)), "-o", tmp_path / "out", "-t", tokenizer()]
+    refusal = run(*arguments, "--memory", "32M")
+    assert refusal.returncode == 2
+    assert not (tmp_path / "out").exists()
+    assert run(*arguments, "--memory", re.search(r"Pass --memory (\w+)", refusal.stderr)[1]).returncode == 0
+
+
+def test_a_record_above_the_limit_is_never_skipped_and_names_a_budget_that_takes_it(tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", ["one", {"text": "two", "blob": "x" * (30 * MIB)}])
+    arguments = ["convert", source, "-o", tmp_path / "out", "-t", tokenizer(), "--on-error", "skip"]
+    refusal = run(*arguments, "--memory", "192M")
+    assert (refusal.returncode, "in.jsonl line 2: a record of 30M" in refusal.stderr) == (2, True)
+    assert run(*arguments, "--memory", re.search(r"Pass --memory (\w+)", refusal.stderr)[1]).returncode == 0
+    assert len(streamtok.open(tmp_path / "out")) == 2
