@@ -39,9 +39,20 @@ def can_read_while_written(found: Input, content: Content) -> bool:
 
 def kept_schema(readings: Iterable[Reading], content: Content, feeds: Mapping[str, Any]) -> pa.Schema | None:
     """The types of the `--keep` columns, for a new dataset."""
-    if content.keep:
-        raise UsageError("--keep is not available for these inputs.")
-    return None
+    if not content.keep:
+        return None
+    import pyarrow as pa
+    from dataclasses import replace
+    from streamtok.sources import fields, kept
+
+    records = []
+    for reading in readings:
+        for chunk in read_chunks(reading, Cutting(content, 1 << 18, 1 << 26, 1 << 31, lambda _: None, feeds)):
+            if chunk.payload is not None and len(records) < 1000:
+                records += parse(chunk, Parsing(replace(content, chat=True, pair_field=None, answers_field=None)))[0].values
+            if len(records) >= 1000:
+                break
+    return pa.schema([(path, kept.infer_type(fields.column_of(records[:1000], path))) for path in content.keep])
 
 
 def read_chunks(reading: Reading, cutting: Cutting) -> Iterator[Chunk]:

@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable
 
 import numpy as np
-import pyarrow as pa
 
 from streamtok.options import Content
 from streamtok.ragged import Array, Ragged
 from streamtok.samples import Samples
 from streamtok.sources.chunks import Chunk, Parsing
 from streamtok.sources.terminators import BLANK_LINE, text_terminator
+from streamtok.sources.utf8 import encoding_problem, is_utf8
 
 _LEADING_BLANK_LINES = re.compile(rb"\A(?:%s\n)+" % BLANK_LINE)
 # Bytes that a whitespace character can start with, and end with.
@@ -48,7 +48,7 @@ def parse(body: memoryview, chunk: Chunk, parsing: Parsing) -> Samples:
     whole_file = text_terminator(content).pattern is None
     if not whole_file and b"\r" in data:
         data = data.replace(b"\r\n", b"\n")
-    valid = _is_utf8(data)
+    valid = is_utf8(data)
     if content.unit == "line" and not content.separator and valid and not chunk.long:
         return _lines(data)
 
@@ -69,28 +69,6 @@ def parse(body: memoryview, chunk: Chunk, parsing: Parsing) -> Samples:
             lines.append(line)
     line_count = line + data.count(b"\n", at)
     return Samples(np.array(lines, np.int64), line_count, Ragged.from_bytes(texts), bad=bad)
-
-
-def encoding_problem(data: bytes) -> tuple[int, str] | None:
-    """If `data` is not UTF-8: the line within it, and what to tell the user."""
-    try:
-        data.decode()
-    except UnicodeDecodeError as error:
-        column = error.start - data.rfind(b"\n", 0, error.start)
-        return data.count(b"\n", 0, error.start), (
-            f"byte 0x{data[error.start]:02x} at column {column} is not UTF-8. "
-            "Pass --encoding with the file's encoding (latin-1, cp1252, utf-16, ...)"
-        )
-    return None
-
-
-def _is_utf8(data: bytes) -> bool:
-    offsets = pa.py_buffer(np.array([0, len(data)], np.int64))
-    try:
-        pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, pa.py_buffer(data)]).validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return True
 
 
 def _is_blank(text: bytes) -> bool:

@@ -1,0 +1,145 @@
+"""Samples out of JSON values whose bounds are known.
+
+`decode` alone says what a record means. Arrow is a shortcut for clean chunks, taken only where it must agree.
+"""
+
+from __future__ import annotations
+
+import codecs
+import json
+from functools import cache
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from streamtok.columns import POOL, ragged_values
+from streamtok.ragged import Array, Ragged
+from streamtok.samples import Samples
+from streamtok.sources.chunks import Parsing
+from streamtok.sources.fields import BadRecord, Unchecked, samples_from_records, text_fields
+from streamtok.sources.utf8 import encoding_problem, is_utf8
+from streamtok.units import KIB
+
+DEEPEST = 200  # levels of nesting: fixed, so that the room left on Python's stack does not decide
+WORTH_ARROW_BYTES = 8 * KIB
+
+_TOO_DEEP = f"the JSON is nested more than {DEEPEST} levels deep. Mend the record"
+_IS_SPACE = np.bincount(list(b" \t\r\n"), minlength=256).astype(bool)
+_strict = msgspec.json.Decoder().decode
+# Python writes NaN and lone surrogates, which msgspec refuses. `int` refuses thousands of digits.
+_lenient = json.JSONDecoder(parse_int=lambda digits: int(digits) if len(digits) < 600 else float(digits)).decode
+
+
+def trimmed(view: Array, starts: Array, ends: Array) -> tuple[Array, Array]:
+    """The bounds without the whitespace at their edges."""
+    starts, ends = starts.copy(), ends.copy()
+    for edges, step, inward in ((ends, -1, -1), (starts, 1, 0)):
+        moving = np.arange(len(edges))
+        for _ in range(16):
+            moving = moving[starts[moving] < ends[moving]]
+            moving = moving[_IS_SPACE[view[edges[moving] + inward]]]
+            if not len(moving):
+                break
+            edges[moving] += step
+        for index in moving.tolist():
+            data = view[starts[index] : ends[index]].tobytes()
+            edges[index] += step * (len(data) - len((data.lstrip if step > 0 else data.rstrip)(b" \t\r\n")))
+    return starts, ends
+
+
+def parse_values(view: Array, starts: Array, ends: Array, lines: Array, line_count: int, parsing: Parsing) -> Samples:
+    """Between the values, which are `trimmed` and not empty, `view` holds only whitespace."""
+    content = parsing.content
+    if len(view) >= WORTH_ARROW_BYTES and len(starts) and not (content.chat or content.answers_field or content.keep):
+        texts = _clean_texts(view, starts, ends, tuple(path for _, path in text_fields(content)))
+        if texts:
+            return Samples(lines, line_count, texts[0], texts[1] if len(texts) > 1 else None)
+    return samples_from_records(decode_all(view, starts, ends), lines, line_count, parsing)
+
+
+def decode_all(view: Array, starts: Array, ends: Array) -> list[Any]:
+    data = view.data
+    return [decode(data[start:end]) for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+
+
+def decode(data: memoryview) -> Any:
+    """The value, or a `BadRecord`."""
+    try:
+        try:
+            value = _strict(data)
+        except (msgspec.MsgspecError, ValueError):
+            value = _lenient(codecs.decode(data, "utf-8-sig"))  # files that were joined keep their BOMs
+            value = Unchecked(value) if isinstance(value, dict) else value
+    except json.JSONDecodeError as error:
+        place = f"column {error.colno}" + (f" of the record's line {error.lineno}" if error.lineno > 1 else "")
+        return BadRecord(f"not valid JSON ({error.msg.removesuffix(' at')} at {place}). Mend the record")
+    except RecursionError:
+        return BadRecord(_TOO_DEEP)
+    except UnicodeDecodeError:
+        problem = encoding_problem(bytes(data))
+        assert problem
+        return BadRecord(problem[1])
+    return BadRecord(_TOO_DEEP) if len(data) > 2 * DEEPEST and _is_too_deep(value) else value
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(DEEPEST):
+        if not level:
+            break
+        level = [
+            item
+            for outer in level
+            for item in (outer if type(outer) is list else outer.values())  # type: ignore[union-attr]
+            if type(item) is dict or type(item) is list
+        ]
+    return bool(level)
+
+
+def _clean_texts(view: Array, starts: Array, ends: Array, paths: tuple[str, ...]) -> list[Ragged] | None:
+    # Arrow ignores our bounds. If each value starts and ends an object, and the counts agree, each holds exactly one.
+    if not ((view[starts] == ord("{")) & (view[ends - 1] == ord("}"))).all():
+        return None
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(pa.py_buffer(view)),
+            read_options=pyarrow.json.ReadOptions(use_threads=False, block_size=len(view) + 1),
+            parse_options=_parse_options(paths),
+            memory_pool=POOL,
+        )
+    except (pa.ArrowException, OverflowError, UnicodeError):
+        return None
+    if table.num_rows != len(starts) or len(batches := table.to_batches()) != 1 or not is_utf8(view.data):
+        return None
+    texts: list[Ragged] = []
+    for path in paths:
+        column = batches[0].to_struct_array()
+        for name in path.split("."):
+            column = column.field(name)
+            if column.null_count:
+                return None
+        texts.append(ragged_values(column))
+    # Only a record with much besides its text can be too deep.
+    for index in np.flatnonzero(ends - starts - texts[0].lengths > 2 * DEEPEST).tolist():
+        record = view[starts[index] : ends[index]]
+        if _openers(record) - _openers(texts[0][index]) > DEEPEST and isinstance(decode(record.data), BadRecord):
+            return None
+    return texts
+
+
+def _openers(view: Array) -> int:
+    return int(np.count_nonzero(view | 0x20 == ord("{")))  # "[" differs in that bit alone
+
+
+@cache
+def _parse_options(paths: tuple[str, ...]) -> pyarrow.json.ParseOptions:
+    schemas = []
+    for path in paths:
+        kind = pa.string()
+        for name in reversed(path.split(".")):
+            kind = pa.struct([(name, kind)])
+        schemas.append(pa.schema(kind))
+    return pyarrow.json.ParseOptions(explicit_schema=pa.unify_schemas(schemas), unexpected_field_behavior="ignore")
