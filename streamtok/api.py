@@ -50,8 +50,8 @@ def convert(
             run(job, Path(out), report)
         except OSError as error:
             raise MachineError.from_os_error(error, out) from error
-    except StreamtokError as error:
-        error.report = report
+    except (StreamtokError, KeyboardInterrupt) as error:
+        error.report = report  # type: ignore[union-attr]
         raise
     return report
 

@@ -15,6 +15,7 @@ import click
 from streamtok.cli.text import printable, say
 from streamtok.errors import MachineError, StreamtokError
 from streamtok.options import flag
+from streamtok.report import Report
 from streamtok.units import format_size
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -98,17 +99,18 @@ def run_and_exit(command: click.Command) -> NoReturn:
         status = error.exit_code
     except click.ClickException as error:
         status = _fail(f"{error.format_message()} See --help.", error.exit_code)
-    except (click.Abort, KeyboardInterrupt):
-        status = _fail("interrupted. The same command continues.", 128 + (stopped_by or [signal.SIGINT])[0])
+    except (click.Abort, KeyboardInterrupt) as error:
+        status = 128 + (stopped_by or [signal.SIGINT])[0]
+        _fail("interrupted. The same command continues.", status, getattr(error.__cause__, "report", None))
     except StreamtokError as error:
-        status = _fail(str(error), error.exit_code, asdict(error.report) if error.report else None)
+        status = _fail(str(error), error.exit_code, error.report)
     except OSError as error:
         status = _fail(str(MachineError.from_os_error(error, "streamtok")), MachineError.exit_code)
     sys.exit(status)
 
 
-def _fail(message: str, status: int, report: dict[str, Any] | None = None) -> int:
+def _fail(message: str, status: int, report: Report | None = None) -> int:
     say(f"streamtok: {printable(message, keep_lines=message.startswith('a worker failed'))}")
     if "--json" in sys.argv[1:]:
-        print_json({**(report or {}), "exit": status, "error": message})
+        print_json({**(asdict(report) if report else {}), "exit": status, "error": message})
     return status

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -25,7 +24,7 @@ _MOST_THREADS = 16
 _MEMO_RATE = 400 * MIB
 _WRITING_RATE = 5000 * MIB  # for a parent that only orders and writes
 _READING_RATE = 800 * MIB  # for one that decompresses too
-_WORKER_START_SECONDS = 0.3
+_POOL_START_SECONDS = 0.3
 _BYTES_A_CORE = 512 * MIB
 
 
@@ -69,7 +68,7 @@ class Plan:
 
 def plan_within(budget: int, needs: Needs, cores: int, run: Run) -> Plan | None:
     """The fastest plan that fits, preferring those that leave room for large records."""
-    worthwhile = min(cores, int(needs.input_bytes / needs.engine_rate / _WORKER_START_SECONDS))
+    worthwhile = min(cores, int(needs.input_bytes / needs.engine_rate / _POOL_START_SECONDS))
     counts = [run.workers] if run.workers is not None else [*range(worthwhile, 1, -1), 0]
     roomy = min(budget // 30, _ROOMY_RECORD_BYTES)
     for record_bytes in (max(roomy, _LEAST_RECORD_BYTES), _LEAST_RECORD_BYTES):
@@ -78,10 +77,9 @@ def plan_within(budget: int, needs: Needs, cores: int, run: Run) -> Plan | None:
             for workers in counts
             for memo in dict.fromkeys((needs.memo, None))
             if (plan := _divide(budget, needs, workers, memo, max(record_bytes, needs.row_bytes), cores, run))
-            and (run.workers or workers <= feedable(plan, needs))
         ]
         if plans:
-            return max(plans, key=lambda plan: _speed(plan, needs))
+            return min(plans, key=lambda plan: (_seconds(plan, needs), plan.workers, plan.memo_bytes))
     return None
 
 
@@ -104,19 +102,27 @@ def least_budget(needs: Needs, cores: int, run: Run, suffices: Callable[[Plan], 
     return budget
 
 
-def feedable(plan: Plan, needs: Needs) -> int:
-    """How many workers the parent can keep busy."""
-    parents_share = (needs.costly_bytes - (needs.whole_bytes if plan.worker_reader_bytes else 0)) / needs.input_bytes
-    parent_rate = 1 / (1 / _WRITING_RATE + parents_share / _READING_RATE)
+def is_parent_bound(plan: Plan, needs: Needs) -> bool:
+    """Whether more workers would only wait for the parent."""
+    return bool(plan.workers) and _encoding_rate(plan, needs) >= _parent_rate(plan, needs)
+
+
+def _parent_rate(plan: Plan, needs: Needs) -> float:
+    costly = needs.costly_bytes - (needs.whole_bytes if plan.worker_reader_bytes else 0)
+    return 1 / (1 / _WRITING_RATE + costly / max(needs.input_bytes, 1) / _READING_RATE)
+
+
+def _encoding_rate(plan: Plan, needs: Needs) -> float:
+    """Threads share only the calls into the engine."""
+    if plan.memo_bytes:
+        return max(plan.workers, 1) * _MEMO_RATE
     engine_rate = _MEMO_RATE / needs.memo.gain if needs.memo else needs.engine_rate
-    return max(2, math.ceil(parent_rate / (_MEMO_RATE if plan.memo_bytes else engine_rate)))
+    return max(plan.workers, 1) * engine_rate * (1 + 0.5 * (plan.threads - 1))
 
 
-def _speed(plan: Plan, needs: Needs) -> float:
-    """In cores of the engine alone. Threads share only the engine's calls, and no pool means no overlap."""
-    if plan.memo_bytes and needs.memo:
-        return needs.memo.gain * (plan.workers or 0.8)
-    return (plan.workers or 0.8) * (1 + 0.5 * (plan.threads - 1))
+def _seconds(plan: Plan, needs: Needs) -> float:
+    parent, encoding = (needs.input_bytes / rate(plan, needs) for rate in (_parent_rate, _encoding_rate))
+    return _POOL_START_SECONDS + max(parent, encoding) if plan.workers else parent + encoding
 
 
 def _divide(

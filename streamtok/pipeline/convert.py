@@ -16,7 +16,7 @@ from streamtok.pipeline.survey import Survey, missing_sources, survey
 from streamtok.records import Input
 from streamtok.report import Report
 from streamtok.sources.find import Listing, find_inputs
-from streamtok.store.manifest import Checkpoint, Manifest, parts_folder, read_sources, tokenizer_folder
+from streamtok.store.manifest import Checkpoint, Manifest, find_manifest, parts_folder, read_sources, tokenizer_folder
 from streamtok.store.store import Store, open_store
 
 _TRIES = 4
@@ -24,6 +24,8 @@ _TRIES = 4
 
 def convert(job: Job, out: Path, report: Report) -> None:
     """Fills `report`, on failure too."""
+    if found := find_manifest(out):
+        describe(report, found.state, found.state)  # for a run that is refused
     with open_store(out) as store:
         if parts_folder(out).exists():
             from streamtok.pipeline.parts_plan import refuse_unmerged

@@ -13,7 +13,7 @@ from streamtok.encode import footprint
 from streamtok.encode.spec import TokenizerSpec
 from streamtok.errors import BudgetError
 from streamtok.options import Content, Run
-from streamtok.pipeline.budget import MemoCost, Needs, Plan, choose_plan, feedable, least_budget
+from streamtok.pipeline.budget import MemoCost, Needs, Plan, choose_plan, is_parent_bound, least_budget
 from streamtok.pipeline.pool import Pool
 from streamtok.pipeline.worker import Hello, Worker
 from streamtok.pipeline.workload import Workload
@@ -81,7 +81,7 @@ class Crew:
     @property
     def advice(self) -> list[str]:
         plan, cores = self.plan, self._machine.cores
-        if self._run.workers is None and plan.workers == feedable(plan, self._needs) < cores:
+        if self._run.workers is None and plan.workers < cores - 1 and is_parent_bound(plan, self._needs):
             return [
                 f"One process can feed {plan.workers} workers with this input. Pass --ray to use all {cores} cores."
             ]
