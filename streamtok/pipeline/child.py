@@ -16,11 +16,15 @@ from streamtok.errors import MachineError, StreamtokError
 from streamtok.pipeline import wire
 
 
-def serve(connection: socket.socket) -> None:
-    """Each call is a method name and arguments; each reply is its value or exception, and whether to be replaced."""
+def become_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent decides
     machine.claim_process()
     threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def serve(connection: socket.socket) -> None:
+    """A call is a method name and arguments. Two replies follow: its value or exception, and whether to retire."""
+    become_worker()
     gc.disable()
     from streamtok.pipeline.worker import Worker
 

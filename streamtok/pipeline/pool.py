@@ -30,7 +30,7 @@ class WorkerDiedError(MachineError):
 
 
 @contextmanager
-def _main_hidden() -> Iterator[None]:
+def main_hidden() -> Iterator[None]:
     """spawn runs the caller's main script again in each child, unless there is none. Workers need nothing of it."""
     with _SPAWNING:
         main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
@@ -48,7 +48,7 @@ class _Remote:
             end.setblocking(True)  # whatever default timeout the caller has set
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, MIB)
         self._process = multiprocessing.get_context("spawn").Process(target=child.serve, args=(theirs,), daemon=True)
-        with theirs, _main_hidden():
+        with theirs, main_hidden():
             resource_tracker.ensure_running()
             # Inherited, so that Ctrl-C cannot catch a worker before it has learnt to ignore it.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
