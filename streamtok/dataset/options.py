@@ -7,23 +7,27 @@ from typing import Any, NamedTuple
 
 from streamtok.errors import UsageError
 from streamtok.options import option, whole_number
-from streamtok.units import parse_size
+from streamtok.units import MIB, parse_size
 
 
 class Format(NamedTuple):
-    module: str  # in `formats`, with a class `Writer`
+    module: str  # in `export.formats`
     flat: bool = False  # holds documents of ids and nothing else
     needs_eos: bool = False  # has no index, so only a token can end a document
+    narrow: bool = False  # holds 16-bit ids only
     folders: bool = False  # each split has a folder, rather than a name
+    sharded: bool = False  # has several files of --shard-size
+    work_bytes: int = 0  # memory that its writer takes,
+    batch_copies: int = 0  # and more for each byte of the largest batch
 
 
 FORMATS = {
-    "arrow": Format("arrow", folders=True),
-    "datasets": Format("arrow", folders=True),
-    "parquet": Format("parquet", folders=True),
+    "arrow": Format("arrow", folders=True, sharded=True),
+    "datasets": Format("arrow", folders=True, sharded=True),
+    "parquet": Format("parquet", folders=True, sharded=True, work_bytes=48 * MIB, batch_copies=8),
     "megatron": Format("megatron", flat=True),
-    "nanogpt": Format("nanogpt", flat=True, needs_eos=True),
-    "llmc": Format("llmc", flat=True, needs_eos=True),
+    "nanogpt": Format("nanogpt", flat=True, needs_eos=True, narrow=True),
+    "llmc": Format("llmc", flat=True, needs_eos=True, sharded=True),
     "datatrove": Format("datatrove", flat=True, folders=True),
 }
 

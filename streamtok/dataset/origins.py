@@ -33,6 +33,17 @@ class Origins:
             raise IndexError(f"there is no sample {sample_id}")
         return self.present[entry.index], entry.first_record + sample_id - entry.first_sample
 
+    def fragments(self) -> set[int]:
+        """Samples that were a last record with no terminator, and were converted again once their file extended it."""
+        latest: dict[int, Source] = {}
+        found = set()
+        for entry in self.stretches:
+            before = latest.get(entry.index)
+            if before and entry.first_record < before.position.records:
+                found.add(before.first_sample + sample_count(before) - 1)
+            latest[entry.index] = entry
+        return found
+
 
 def sample_count(entry: Source) -> int:
     return max(0, entry.position.records - entry.first_record)

@@ -85,7 +85,8 @@ class Blocks(View):
                 "Train on its rows, or convert without --pad, --tail pad and --stride."
             )
         self._dataset, self._length = dataset, length
-        self.columns = [name for name in dataset.columns if name in ("input_ids", "labels", "token_type_ids")]
+        of_tokens = {"input_ids", "labels", "token_type_ids"}.difference(dataset.manifest.content.keep)
+        self.columns = [name for name in dataset.columns if name in of_tokens]
         self.pad_id = dataset.pad_id
 
     def __len__(self) -> int:
