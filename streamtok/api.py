@@ -53,6 +53,9 @@ def convert(
     except (StreamtokError, KeyboardInterrupt) as error:
         error.report = report  # type: ignore[union-attr]
         raise
+    if real_tokens := report.tokens - report.counts.get("pad_tokens", 0):
+        report.fill = real_tokens / (report.rows * job.content.pack) if job.content.pack else None
+        report.trained_share = report.counts.get("trained_tokens", 0) / real_tokens if job.content.chat else None
     return report
 
 

@@ -29,6 +29,8 @@ class Report:
     shards: int = 0
     finished: bool = True  # False if a run was cut short, and the same command has more to do
     counts: dict[str, int] = field(default_factory=dict)  # special_text_samples, truncated_tokens, pad_tokens, ...
+    fill: float | None = None  # the share of packed rows that is not padding or left empty
+    trained_share: float | None = None  # of the tokens, with --chat
 
     # This run.
     new_samples: int = 0

@@ -15,6 +15,10 @@ COUNT_LABELS = {
     "pad_tokens": "tokens are padding",
     "empty_samples": "samples have no tokens, and so are in no packed row",
     "replaced_surrogates": "lone surrogates became U+FFFD",
+    "trained_tokens": "tokens are trained on",
+    "answers_in_no_window": "answers fit no window: raise --stride or --max-length",
+    "unanswerable_samples": "questions have no answer",
+    "windows_without_answer": "rows point at CLS",
 }
 
 
@@ -56,9 +60,11 @@ def _tell_outcome(report: Report) -> None:
         )
     totals = (report.samples, "sample"), (report.rows, "row"), (report.tokens, "token"), (report.shards, "shard")
     say(f"{printable(report.out)}: {', '.join(counted(*total) for total in totals)}.")
-    for line in (*count_lines(report.counts), *report.advice):
+    shares = [f"{report.trained_share:.1%} of the tokens are trained on"] if report.trained_share is not None else []
+    shares += [f"rows are {report.fill:.1%} full"] if report.fill is not None and report.fill < 0.9995 else []
+    for line in (*count_lines(report.counts), *shares, *report.advice):
         say(f"  {line}")
-    if old := [name for name in report.skipped if name not in set(report.newly_skipped)]:
+    if old := sorted(set(report.skipped).difference(report.newly_skipped)):
         say(f"Skipped as before: {some(old)}")
     if report.waiting:
         say(f"Still being written, left for the next run: {some(report.waiting)}")

@@ -143,7 +143,7 @@ def _plans(store: Store, work: Survey) -> list[list[Input]]:
 
     recorded = sorted((found for found in work.todo if place(found) is not None), key=lambda found: place(found) or 0)
     added = [found for found in work.todo if place(found) is None]
-    return [recorded, added] if added else [recorded]
+    return [recorded, added] if added and (recorded or state.carry) else [recorded + added]
 
 
 def _commit_notes(store: Store, work: Survey) -> None:

@@ -15,7 +15,7 @@ from streamtok.encode.spec import TokenizerSpec, is_local, locate
 from streamtok.errors import MismatchError
 from streamtok.options import Content, Run, flag
 from streamtok.report import Watcher
-from streamtok.store.manifest import Manifest, tokenizer_folder
+from streamtok.store.manifest import META, Manifest, tokenizer_folder
 from streamtok.units import MIB
 
 # A caller's process may hold gigabytes of its own. This much of it is what streamtok would have loaded anyway.
@@ -45,6 +45,8 @@ def settings_hash(spec: TokenizerSpec, content: Content) -> str:
 
 def match_dataset(job: Job, folder: Path, manifest: Manifest | None) -> tuple[TokenizerSpec | None, bool]:
     """The tokenizer, and whether the job continues the dataset. None stands for the dataset's own copy."""
+    if (folder / META / "export.json").exists():
+        raise MismatchError(f"{folder} is an export. Convert into the dataset that it was made of, and export again.")
     if manifest is None or job.run.overwrite:
         return locate(job.tokenizer), False
     pinned = job.tokenizer == manifest.tokenizer.name and not is_local(job.tokenizer)

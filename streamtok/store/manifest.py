@@ -7,6 +7,7 @@ names how many bytes count, so a commit costs the same at shard ten and at shard
 from __future__ import annotations
 
 import base64
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -68,6 +69,7 @@ class Checkpoint(Struct, kw_only=True):
     runs: int = 0
     tally: dict[str, int] = field(default_factory=dict)
     log_bytes: dict[str, int] = field(default_factory=dict)
+    log_checksums: dict[str, int] = field(default_factory=dict)  # CRC-32 of those bytes
     unfinished: bool = False  # the recorded plan has more to do
     plan: int = 0  # names the file that lists the plan's inputs
     plan_done: int = 0  # how many of those are converted
@@ -127,6 +129,10 @@ def parts_folder(folder: Path) -> Path:
     return folder / META / "parts"
 
 
+def damaged(path: Path, cause: object) -> InputError:
+    return InputError(f"{path} is damaged: {cause}. Restore it, or convert again into a new folder.")
+
+
 def find_manifest(folder: Path) -> Manifest | None:
     path = manifest_path(folder)
     try:
@@ -139,8 +145,8 @@ def find_manifest(folder: Path) -> Manifest | None:
         return msgspec.convert(document, Manifest)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except msgspec.DecodeError as error:
-        raise InputError(f"{path} is damaged: {error}. Restore it, or convert again into a new folder.") from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise damaged(path, error) from None
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -156,15 +162,18 @@ def read_log(folder: Path, state: Checkpoint, kind: type[Entry]) -> Iterator[Ent
     left = state.log_bytes.get(LOGS[kind], 0)
     if not left:
         return
-    decode = msgspec.json.Decoder(kind).decode
+    decode, checksum = msgspec.json.Decoder(kind).decode, 0
     try:
         with path.open("rb") as log:
             while left > 0:
                 line = log.readline()
                 left -= len(line)
+                checksum = zlib.crc32(line, checksum)
                 yield decode(line)
-    except (FileNotFoundError, msgspec.DecodeError) as error:
-        raise InputError(f"{path} is damaged: {error}. Restore it, or convert again into a new folder.") from None
+    except (FileNotFoundError, msgspec.DecodeError, UnicodeError) as error:
+        raise damaged(path, error) from None
+    if checksum != state.log_checksums.get(LOGS[kind]):
+        raise damaged(path, "it does not match its checksum")
 
 
 def read_sources(folder: Path, state: Checkpoint) -> dict[int, Source]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import deepcopy
@@ -18,7 +19,7 @@ from typing import TYPE_CHECKING, BinaryIO
 import msgspec
 
 from streamtok import digest
-from streamtok.errors import InputError, MismatchError
+from streamtok.errors import MismatchError
 from streamtok.store import durable, layout
 from streamtok.store.lock import locked
 from streamtok.store.manifest import (
@@ -27,6 +28,7 @@ from streamtok.store.manifest import (
     Checkpoint,
     Manifest,
     Shard,
+    damaged,
     find_manifest,
     log_path,
     manifest_path,
@@ -73,6 +75,7 @@ class Store:
         self.folder = folder
         self.found = find_manifest(folder)
         self._logs: dict[type, BinaryIO] = {}
+        self._checksums: dict[type, int] = {}
 
     @property
     def manifest(self) -> Manifest:
@@ -98,10 +101,12 @@ class Store:
 
     def log(self, entry: object) -> None:
         """Append to the log of the entry's kind. It counts from the next commit on."""
-        kind = type(entry)
+        kind, line = type(entry), msgspec.json.encode(entry) + b"\n"
         if kind not in self._logs:
             self._logs[kind] = log_path(self.folder, kind).open("ab")
-        self._logs[kind].write(msgspec.json.encode(entry) + b"\n")
+            self._checksums[kind] = self.manifest.state.log_checksums.get(LOGS[kind], 0)
+        self._logs[kind].write(line)
+        self._checksums[kind] = zlib.crc32(line, self._checksums[kind])
 
     def commit(self, state: Checkpoint, shards: Sequence[Shard] = (), *, fallback: Checkpoint | None = None) -> None:
         """Make `state` the dataset's, with these closed shards of the work folder and all that was logged."""
@@ -119,7 +124,7 @@ class Store:
             if log.tell() != state.log_bytes.get(LOGS[kind], 0):
                 log.flush()
                 os.fsync(log.fileno())
-                state.log_bytes[LOGS[kind]] = log.tell()
+                state.log_bytes[LOGS[kind]], state.log_checksums[LOGS[kind]] = log.tell(), self._checksums[kind]
         durable.sync(self.folder / META)  # the names of new logs and carry files
         self._save(deepcopy(state), fallback)
         self._remove_superseded()
@@ -152,7 +157,7 @@ class Store:
             path, committed = log_path(self.folder, kind), state.log_bytes.get(name, 0)
             size = path.stat().st_size if path.exists() else 0
             if size < committed:
-                raise InputError(f"{path} is cut short. Restore it, or convert again into a new folder.")
+                raise damaged(path, "it is cut short")
             if size > committed:
                 os.truncate(path, committed)
         work_folder(self.folder).mkdir(exist_ok=True)
