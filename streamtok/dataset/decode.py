@@ -12,7 +12,6 @@ from streamtok.dataset.collate import IGNORED_LABEL
 from streamtok.dataset.reader import Dataset
 from streamtok.encode.engine import Engine
 from streamtok.encode.spec import locate
-from streamtok.store.manifest import tokenizer_folder
 
 _LONGEST_RUN = 12  # of tokens that may have to be decoded together to give whole characters
 
@@ -46,7 +45,7 @@ class DecodedRow(Struct):
 class Decoder:
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._engine = Engine(locate(str(tokenizer_folder(dataset.path))))
+        self._engine = Engine(locate(str(dataset.tokenizer_path)))
 
     def row(self, number: int, most: int | None = None) -> DecodedRow:
         """With at most `most` tokens of each sample decoded."""

@@ -21,6 +21,7 @@ from streamtok.store.manifest import RunEntry, read_log, read_sources
 from streamtok.store.shards import sample_ids_in
 
 _PROBES = 48  # batches that stand for a large dataset
+_SMALL_TOKENS = 1 << 24  # below this, with a row counted as six, every batch is read
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
@@ -86,7 +87,7 @@ def _probes(dataset: Dataset) -> Iterator[pa.RecordBatch]:
     """Every batch of a small dataset; of a large one, those at evenly spaced tokens."""
     shards = dataset.shards
     marks = [dataset.tokens * (2 * step + 1) // (2 * _PROBES) for step in range(_PROBES)]
-    small = dataset.tokens + 6 * len(dataset) < _PROBES << 19 and len(shards) < 1000
+    small = dataset.tokens + 6 * len(dataset) < _SMALL_TOKENS and len(shards) < 1000
     owners = groupby(marks, lambda mark: bisect_right(shards, mark, key=lambda shard: shard.first_token) - 1)
     chosen = {number: list(tokens) for number, tokens in owners}
     for shard in shards if small else (shards[number] for number in chosen):

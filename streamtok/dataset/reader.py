@@ -18,7 +18,7 @@ from streamtok.dataset.origins import Origin, Origins
 from streamtok.dataset.views import View
 from streamtok.errors import MismatchError, UsageError
 from streamtok.ragged import Array
-from streamtok.store.manifest import Shard, read_log, read_manifest
+from streamtok.store.manifest import Shard, read_log, read_manifest, tokenizer_folder
 
 
 def open(path: str | os.PathLike[str], columns: Sequence[str] | None = None) -> Dataset:
@@ -43,6 +43,7 @@ class Dataset(View):
         if _as_of not in (None, self._as_of):
             raise MismatchError(f"{path} was replaced after it was opened. Open it again.")
         self.tokens = sum(shard.tokens for shard in self.shards)
+        self.tokenizer_path = tokenizer_folder(self.path)
         self.eos_id = manifest.tokenizer.eos_id
         self.pad_id = next(id_ for id_ in (manifest.tokenizer.pad_id, self.eos_id, 0) if id_ is not None)
         self._length = sum(shard.rows for shard in self.shards)

@@ -1,4 +1,4 @@
-"""`streamtok.export`: sources -> one side of the split -> (packed again | documents) -> shuffle -> a format's writer."""
+"""`streamtok.export`: sources -> one side of the split -> rows or documents -> shuffle -> a format's writer."""
 
 from __future__ import annotations
 

@@ -63,6 +63,7 @@ class Feed:
             pieces = self._shuffled(((batch, sample_ids_in(batch)) for batch in pieces), target)
         self.given = (0, 0)
         for batch, following in pairwise(chain(pieces, [None])):
+            assert batch is not None
             samples = sample_ids_in(batch)
             ends = samples != np.append(samples[1:], -1 if following is None else sample_ids_in(following)[0])
             ids = ragged_values(batch.column("input_ids"))
@@ -159,17 +160,18 @@ def _renumbered(batch: pa.RecordBatch, first_sample: int) -> pa.RecordBatch:
 
 
 def _packed(pieces: Iterable[pa.RecordBatch], source: Source, tally: dict[str, int]) -> Batches:
-    from streamtok.rows.assembler import Assembler
-    from streamtok.rows.maker import Made
+    from streamtok.rows.assembler import PACKERS
     from streamtok.rows.recipe import Recipe
 
     dataset = source.dataset
     dtype = str(dataset.schema.field("input_ids").type.value_type)
     # A dropped last row would lose tokens that the source has, and could take all of a small side.
     content = replace(source.content, tail="pad" if source.content.tail == "pad" else "keep")
-    assembler = Assembler(Recipe(content, dtype, (("A", 0),), None, dataset.manifest.tokenizer.pad_id), 0, tally)
-    yield from assembler.add(Made(pieces), 0)
-    yield from assembler.finish()
+    recipe = Recipe(content, dtype, (("A", 0),), None, dataset.manifest.tokenizer.pad_id)
+    packer = PACKERS[content.pack_mode or "concat"](recipe, tally)
+    for batch in pieces:
+        yield from packer.add(batch)
+    yield from packer.finish()
 
 
 def _ended(ids: Ragged, ends: Array, eos_id: int, tally: dict[str, int]) -> Ragged:

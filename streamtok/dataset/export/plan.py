@@ -19,7 +19,6 @@ from streamtok.dataset.shardfile import open_shard, read_index
 from streamtok.encode.spec import locate
 from streamtok.errors import BudgetError, MismatchError, TryAgainError, UsageError
 from streamtok.options import Content
-from streamtok.store.manifest import tokenizer_folder
 from streamtok.units import MIB, format_budget, format_size
 
 # What a flat format holds in its own way, as order, boundaries and the absence of padding.
@@ -191,7 +190,7 @@ def _end_id(sources: Sequence[Source], options: Exporting) -> int | None:
     ends = {source.dataset.eos_id for source in sources}
     if not options.eos_token and len(ends) == 1 and None not in ends:
         return ends.pop()
-    spec = locate(str(tokenizer_folder(sources[0].dataset.path)))
+    spec = locate(str(sources[0].dataset.tokenizer_path))
     document = spec.document()
     ids = set()
     for token in [options.eos_token] if options.eos_token else spec.named["eos"]:
@@ -225,7 +224,7 @@ def _divide_memory(sources: Sequence[Source], form: Format, options: Exporting) 
     if budget < least:
         rows = f", with rows of up to {format_size(largest)}," if largest > 2 * MIB else ""
         raise BudgetError(
-            f"this export{rows} does not fit in a budget of {format_size(budget)}. Pass --memory {format_budget(least)}."
+            f"this export{rows} does not fit in {format_size(budget)}. Pass --memory {format_budget(least)}."
         )
     return budget, min((budget - held) // _SORT_COPIES, _MOST_SORT_BYTES)
 

@@ -15,7 +15,7 @@ from streamtok.columns import ragged_values
 from streamtok.dataset.export.plan import Plan, Target
 from streamtok.records import Reject, Source
 from streamtok.samples import count_into
-from streamtok.store.manifest import FORMAT_VERSION, Checkpoint, Manifest, read_log, tokenizer_folder
+from streamtok.store.manifest import FORMAT_VERSION, Checkpoint, Manifest, read_log
 from streamtok.store.shards import ShardWriter
 from streamtok.store.store import Store, open_store
 
@@ -23,7 +23,7 @@ from streamtok.store.store import Store, open_store
 def write(batches: Iterable[pa.RecordBatch], target: Target) -> None:
     plan = target.plan
     with open_store(target.folder) as store:
-        copy = partial(shutil.copytree, tokenizer_folder(plan.sources[0].dataset.path), dirs_exist_ok=True)
+        copy = partial(shutil.copytree, plan.sources[0].dataset.tokenizer_path, dirs_exist_ok=True)
         store.create(_manifest(plan), copy)
         state = _log_origins(plan, store)
         writer = ShardWriter(target.folder, store.manifest)
