@@ -2,6 +2,7 @@
 
 import json
 import random
+from array import array
 from pathlib import Path
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
@@ -127,7 +128,10 @@ def unigram():
         decoder=decoders.Metaspace(),
     )
     config = {"eos_token": "</s>", "pad_token": "<pad>", "unk_token": "<unk>"}
-    return template(tokenizer, "$A </s>", "$A </s> $B </s>"), config
+    document = template(tokenizer, "$A </s>", "$A </s> $B </s>")
+    for entry in document["model"]["vocab"]:
+        entry[1] = array("f", [entry[1]])[0]  # SentencePiece keeps scores in 32 bits
+    return document, config
 
 
 FAMILIES = {

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from streamtok.encode import probe
 from streamtok.encode.cuts import Cuts, UncuttableError
+from streamtok.encode.direct import Direct
 from streamtok.encode.engine import Engine
+from streamtok.encode.memo import costs
+from streamtok.encode.proof.joins import is_byte_level
 from streamtok.encode.spec import TokenizerSpec
 from streamtok.encode.special import TokenFinder, rows_with
 from streamtok.encode.traits import Traits
 from streamtok.errors import UsageError
 from streamtok.ragged import Array, Ragged
 
+if TYPE_CHECKING:
+    from streamtok.encode.memo.governor import Governor
+
 __all__ = ["Encoded", "Encoder", "UncuttableError"]
+
+_DEFAULT_WORK_BYTES = 64 << 20
 
 
 class Encoded(NamedTuple):
@@ -34,7 +42,12 @@ class Encoder:
         document = spec.document()
         single, pair = probe.templates(engine)
         dtype = probe.id_dtype(engine, document, single + pair)
-        self.traits = Traits(dtype, single, pair, frozenset(engine.special_tokens), probe.digest(engine))
+        self._pace = costs.pace(is_byte_level(document))
+        pays_from = self._pace.pays_from
+        self.traits = Traits(dtype, single, pair, frozenset(engine.special_tokens), probe.digest(engine), pays_from)
+        self._direct = Direct(engine, document, dtype, _DEFAULT_WORK_BYTES)
+        self._memo_bytes = 0
+        self._governor: Governor | None = None
         self._special_text = TokenFinder(engine.special_tokens.values())
         model = document["model"]
         unknown = engine.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
@@ -44,7 +57,10 @@ class Encoder:
         text = engine.special_tokens.get(unknown, "")
         spelled = literal and unknown in engine.encode_whole(text, special_tokens=False)
         self._unknown_text = TokenFinder([text] if spelled else [])
-        self.cuts = Cuts()
+
+    @property
+    def cuts(self) -> Cuts:
+        return self._direct.cuts
 
     def token_id(self, role: Literal["eos", "pad"], override: str | None = None) -> int:
         """The id of the end or pad token: `override`, or else the one token that the side files name."""
@@ -65,12 +81,27 @@ class Encoder:
         raise UsageError(f"The files of tokenizer {self.spec.name} name {said}. Pass {option} TOKEN.")
 
     def configure(self, *, threads: int, work_bytes: int, memo_bytes: int) -> None:
+        """`work_bytes` bounds what `encode` takes beyond its input and output; `memo_bytes` is 0 for no memo."""
         self.engine.threads = threads
+        self._direct.work_bytes = work_bytes
+        if memo_bytes == self._memo_bytes:
+            return
+        self._memo_bytes, self._governor = memo_bytes, None
+        if memo_bytes and self._direct.common_cuts.exist:
+            from streamtok.encode.memo.governor import Governor
+
+            self._governor = Governor(self._direct, memo_bytes, self._pace)
 
     def encode(self, texts: Ragged, *, continues: bool = False) -> Encoded:
-        strings = [str(texts[index].data, "utf-8") for index in range(len(texts))]
-        ids = self.engine.encode_batch(strings, self.traits.dtype)
+        """The ids of each text. With `continues`, text 0 is the rest of a longer one, after one of `cuts`."""
+        special = self._special_text.holders(texts)
+        continued = np.zeros(len(texts), bool)
+        continued[:1] = continues
+        if self._governor:
+            ids = self._governor.encode(texts, continued, special)
+        else:
+            ids = self._direct.encode(texts, continued, special=bool(special.any()))
         bad = np.zeros(len(texts), bool)
         if self.engine.literal:
             bad = rows_with(ids, self._controls) | self._unknown_text.holders(texts)
-        return Encoded(ids, self._special_text.holders(texts), bad)
+        return Encoded(ids, special, bad)

@@ -64,7 +64,10 @@ class Engine:
 
     def encode_typed(self, text: str, pair: str | None = None) -> list[tuple[int, int]]:
         """`(id, type_id)` for each token, the post-processor's included."""
-        encoding = self._encodings([text if pair is None else (text, pair)], True, self.literal)[0]
+        if V1:
+            encoding = self._encodings([text if pair is None else (text, pair)], True, self.literal)[0]
+        else:  # its quicker call leaves out the type of a pair's second text
+            encoding = self._tokenizer.encode(text, pair)
         return list(zip(encoding.ids, encoding.type_ids, strict=True))
 
     def encode_batch(self, texts: Sequence[str], dtype: str, *, literal: bool | None = None) -> Ragged:
@@ -72,7 +75,7 @@ class Engine:
         encodings = self._encodings(texts, False, self.literal if literal is None else literal)
         lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
         total = int(lengths.sum())
-        if V1 and total > 32 * len(encodings):
+        if V1 and total > 24 * len(encodings):
             arrays = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
             return Ragged.from_lengths(np.concatenate(arrays, dtype=dtype, casting="unsafe"), lengths)
         ids = chain.from_iterable(encoding.ids for encoding in encodings)

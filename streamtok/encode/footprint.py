@@ -30,6 +30,19 @@ def model_type(model: dict[str, Any]) -> str:
 
 def load_bytes(model: dict[str, Any]) -> tuple[int, int]:
     """A low and a high estimate of the peak memory that loading a model takes, from the size of its tables."""
-    size = len(model["vocab"]) + len(model.get("merges", b""))
-    estimate = 6 * MIB + size * (45 if model_type(model) == "Unigram" else 28 if is_v1() else 16)
-    return int(estimate * 0.6), int(estimate * 1.4)
+    vocab, merges = len(model["vocab"]), len(model.get("merges", b""))
+    if model_type(model) == "Unigram":
+        low, high = (30, 42) if is_v1() else (26, 38)
+        return low * vocab, 4 * MIB + high * vocab
+    if not merges:
+        return 8 * vocab, 4 * MIB + (22 if is_v1() else 28) * vocab
+    # Merges are saved as "a b" or as ["a","b"], and the pairs cost more to parse.
+    size = vocab + merges
+    pairs = memoryview(model["merges"])[:2] == b"[["
+    low, high = (20, 33) if is_v1() else (24, 36) if pairs else (12, 18)
+    return low * size, 4 * MIB + high * size
+
+
+def work_per_byte() -> int:
+    """The most memory that an engine call takes for each byte of text, with our copies of the text and its ids."""
+    return 100 if is_v1() else 256

@@ -1,36 +1,30 @@
 """Fetch a tokenizer's files from the Hugging Face Hub.
 
-The client weighs over 20 MiB and cannot be unloaded, so it runs in a child process: this module, as a script.
+The client weighs over 20 MiB and cannot be unloaded, so it runs in a child process.
 """
 
 from __future__ import annotations
 
 import json
-import subprocess
-import sys
+import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from streamtok.encode import child
 from streamtok.errors import MachineError, StreamtokError, UsageError
 
 
 def fetch(name: str, files: tuple[str, ...]) -> Path:
     """The cached folder that holds those of `files` that the repository has. It must have the first."""
-    code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import _answer; _answer(*sys.argv[1:])"
-    child = subprocess.run([sys.executable, "-c", code, name, *files], capture_output=True, stdin=subprocess.DEVNULL)
-    if child.returncode:
-        cause = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise MachineError(f"Could not fetch tokenizer {name}: {cause}. Try again, or pass a local folder.")
-    code, text = json.loads(child.stdout.splitlines()[-1])
+    output = child.run(__name__, name, *files, failure=f"Could not fetch tokenizer {name}")
+    code, text = json.loads(output.splitlines()[-1])
     if code:
         raise (UsageError if code == UsageError.exit_code else MachineError)(text)
     return Path(text)
 
 
-def _answer(name: str, *files: str) -> None:
-    import os
-
+def main(name: str, *files: str) -> None:
     try:
         answer = 0, str(_download(name, files))
     except StreamtokError as error:
@@ -81,7 +75,7 @@ def _remember(folder: Path, revision: str, absent: set[str]) -> None:
 
 
 def _cached(name: str, files: tuple[str, ...], cause: Exception) -> Path:
-    """The cached copy, if the cache knows of every file whether it exists: a missed one could name another end token."""
+    """The cached copy, if the cache knows of every file whether it exists: any could name the end token."""
     from huggingface_hub import try_to_load_from_cache
 
     repo, _, revision = name.partition("@")

@@ -1,0 +1,149 @@
+"""Encode with the engine alone, in calls small enough for the memory that we may use."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamtok.encode import footprint
+from streamtok.encode.batching import in_batches
+from streamtok.encode.cuts import Cuts, UncuttableError
+from streamtok.encode.engine import V1, Engine
+from streamtok.ragged import Array, Ragged
+
+_LARGEST_CALL = 1 << 18  # for each thread; larger calls are no quicker
+_SHORT_TEXT = 512  # below this mean length, one call on the joined texts beats a batch
+_WINDOW = 256
+
+
+class Direct:
+    def __init__(self, engine: Engine, document: dict[str, Any], dtype: str, work_bytes: int) -> None:
+        self.engine = engine
+        self.dtype = dtype
+        self.work_bytes = work_bytes
+        self.separator, self.separator_id = _separator(engine, document)
+        steps = msgspec.json.encode([document.get("pre_tokenizer"), document.get("piece_normalizer")])
+        self.marks_start = b'"first"' in steps
+        """Whether a text after the separator is encoded otherwise than at the start of a call."""
+
+    @cached_property
+    def cuts(self) -> Cuts:
+        from streamtok.encode.proof.derive import derive
+
+        return derive(self.engine.spec.document())
+
+    @cached_property
+    def common_cuts(self) -> Cuts:
+        """All but the cuts inside very long words, which take longer to derive."""
+        from streamtok.encode.proof.derive import derive
+        from streamtok.encode.proof.joins import only_deep
+
+        document = self.engine.spec.document()
+        return derive(document, deep=False) if only_deep(document["model"]) else self.cuts
+
+    @property
+    def largest_stretch(self) -> int:
+        return max(self.work_bytes // footprint.work_per_byte(), 1)
+
+    @property
+    def call_bytes(self) -> int:
+        return min(self.largest_stretch, _LARGEST_CALL * self.engine.threads)
+
+    def encode(self, texts: Ragged, continued: Array, *, special: bool = True) -> Ragged:
+        """`continued` says which texts follow a cut; `special`, that some may hold special-token text."""
+        return in_batches(
+            texts,
+            continued,
+            lambda batch, continued, _: self._call(batch, continued, special),
+            self.next_cut,
+            dtype=self.dtype,
+            size=self.call_bytes,
+            part_size=max(self.call_bytes // self.engine.threads, 1),
+        )
+
+    def split_joined(self, joined: bytes | memoryview, count: int) -> tuple[Array, Array] | None:
+        """Encode `count` texts that each follow the separator: the ids, and where the separators are.
+
+        None if there are others among the ids. No text can hide one, so then each that we find is one that we put.
+        """
+        ids = self.engine.encode_batch([str(joined, "utf-8")], self.dtype, literal=False).values
+        at = np.flatnonzero(ids == self.separator_id)
+        return (ids, at) if len(at) == count else None
+
+    def _call(self, texts: Ragged, continued: Array, special: bool) -> Ragged:
+        data, edges = texts.values.data, texts.offsets.tolist()
+        parts = [data[start:end] for start, end in zip(edges, edges[1:], strict=False)]
+        short = len(data) < _SHORT_TEXT * len(parts) and len(parts) > 8
+        may_join = self.separator and not self.marks_start and not special and not continued.any()
+        if V1 and short and may_join and self.engine.threads == 1:
+            split = self.split_joined(self.separator.join([b"", *parts]), len(parts))
+            if split:
+                ids, at = split
+                return Ragged(ids[ids != self.separator_id], np.append(at, len(ids)) - np.arange(len(at) + 1))
+        return self._batch([str(part, "utf-8") for part in parts], continued)
+
+    def _batch(self, strings: list[str], continued: Array) -> Ragged:
+        anchors = {index: self._anchor(strings[index]) for index in np.flatnonzero(continued).tolist()}
+        anchors = {index: anchor for index, anchor in anchors.items() if anchor}
+        for index, anchor in anchors.items():
+            strings[index] = anchor + strings[index]
+        ids = self.engine.encode_batch(strings, self.dtype)
+        if not anchors:
+            return ids
+        sizes = {anchor: len(self.engine.encode_whole(anchor, special_tokens=False)) for anchor in {*anchors.values()}}
+        keep, lengths = np.ones(len(ids.values), bool), ids.lengths
+        for index, anchor in anchors.items():
+            keep[ids.offsets[index] : ids.offsets[index] + sizes[anchor]] = False
+            lengths[index] -= sizes[anchor]
+        return Ragged.from_lengths(ids.values[keep], lengths)
+
+    def _anchor(self, rest: str) -> str:
+        common = self.common_cuts
+        return (common if common.may_precede(rest) else self.cuts).anchor(rest)
+
+    def next_cut(self, data: memoryview, start: int, size: int) -> int:
+        """Where the part that begins at `start` ends: within `size` bytes if there is a cut, else at the first."""
+        goal = start + size
+        if goal >= len(data):
+            return len(data)
+        near = max(goal - _WINDOW, start)
+        if (cut := self.common_cuts.find(data[near:goal])) is not None:
+            return near + cut
+        best = None
+        for found in self.cuts.scan(data[start:]):
+            within = found[found <= size]
+            best = int(within[-1]) if len(within) else best or int(found[0])
+            if len(within) < len(found):
+                break
+        stretch = best or len(data) - start
+        if stretch > max(size, self.largest_stretch):
+            raise UncuttableError(
+                f"A stretch of {stretch:,} bytes has no place where tokenizer {self.engine.spec.name} "
+                "can safely be cut, and does not fit in memory whole. Raise --memory.",
+                work_bytes=stretch * footprint.work_per_byte(),
+            )
+        return start + stretch
+
+
+def _separator(engine: Engine, document: dict[str, Any]) -> tuple[bytes, int]:
+    """A special token that parts texts whatever they hold, so that many can share one call. Empty if there is none."""
+    tokens, model = document["added_tokens"], document["model"]
+    unknown = model.get("unk_id") if "unk_id" in model else engine.token_to_id(model.get("unk_token") or "")
+    contents = [token["content"] for token in tokens]
+    common = engine.spec.named["eos"] + engine.spec.named["bos"]  # corpora often hold these
+    plain = [
+        token["content"]
+        for token in tokens
+        if token.get("special") and not any(map(token.get, ("lstrip", "rstrip", "single_word", "control")))
+    ]
+    for text in sorted(plain, key=lambda text: (text in common, len(text.encode())))[:8]:
+        id_ = engine.token_to_id(text)
+        beginnings = tuple(text[:size] for size in range(1, len(text)))
+        # Another token could begin before it and end inside it, or see it as part of a word or as whitespace.
+        hidden = any(other.endswith(beginnings) or (text in other and other != text) for other in contents)
+        if id_ is not None and id_ != unknown and not hidden and {text[:1], text[-1:]} <= set("<>[]|"):
+            return text.encode(), id_
+    return b"", -1

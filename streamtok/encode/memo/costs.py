@@ -1,0 +1,48 @@
+"""What the memo costs and when it pays. The planner reads this, so it imports nothing heavy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from streamtok.encode.footprint import MIB, is_v1
+from streamtok.encode.memo.native import is_compiled, machine_code
+
+__all__ = ["Pace", "is_compiled", "machine_code", "pace"]
+
+PRIVATE_BYTES = 12 * MIB
+"""What the memo adds to each process, beside its table."""
+SHARED_BYTES = 40 * MIB
+"""The pages of LLVM's library that loading the loops touches. All processes share them."""
+COMPILE_BYTES = 260 * MIB
+"""The peak of the child process that compiles, for a few seconds, when `is_compiled()` is false."""
+COMPILE_SECONDS = 5
+LEAST_TABLE_BYTES = 4 * MIB
+MOST_TABLE_BYTES = 96 * MIB
+
+_START_NANOSECONDS = 150e6
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    """Rough nanoseconds of work on ordinary text. They decide only whether the memo is used."""
+
+    engine_byte: float
+    miss: float
+    """For each miss, beyond what the engine would have spent on its bytes anyway."""
+    memo_byte: float = 0.6
+    piece: float = 3
+
+    def saved(self, size: int, pieces: int, misses: int, missed_bytes: int) -> float:
+        spent = size * self.memo_byte + pieces * self.piece + misses * self.miss
+        return (size - missed_bytes) * self.engine_byte - spent
+
+    @property
+    def pays_from(self) -> int:
+        """Bytes of input for one process, on a warm cache. Early on, about half of them are misses."""
+        return max(int(_START_NANOSECONDS / (self.engine_byte * 0.6)), MIB)
+
+
+def pace(byte_level: bool) -> Pace:
+    if not is_v1():
+        return Pace(engine_byte=200, miss=1500)
+    return Pace(engine_byte=5, miss=60) if byte_level else Pace(engine_byte=45, miss=200)
