@@ -8,12 +8,13 @@ import msgspec
 import pyarrow as pa
 
 from streamtok.columns import flat_column, flat_values
+from streamtok.rows.fit import FitPacker
 from streamtok.rows.long import LongSample
 from streamtok.rows.maker import Made
 from streamtok.rows.pack import ConcatPacker
 from streamtok.rows.recipe import Recipe
 
-_PACKERS = {"concat": ConcatPacker}
+PACKERS: dict[str, type[ConcatPacker | FitPacker]] = {"concat": ConcatPacker, "fit": FitPacker}
 
 
 class _Held(msgspec.Struct):
@@ -28,13 +29,13 @@ class Assembler:
         self._tally = tally
         self._long: LongSample | None = None
         mode = recipe.content.pack_mode
-        self._packer = _PACKERS[mode](recipe, tally) if mode else None
+        self._packer = PACKERS[mode](recipe, tally) if mode else None
 
     def add(self, made: Made, first_sample: int) -> Iterator[pa.RecordBatch]:
         """The rows that one task completes. `first_sample` is the id of its record number 0."""
         rows: Iterable[pa.RecordBatch] = (_renumber(batch, first_sample) for batch in made.rows)
         if piece := made.piece:
-            long = self._long or LongSample(first_sample, bytearray())
+            long = self._long or LongSample(first_sample)
             rows = long.add(piece, self._recipe, self._row_bytes, self._tally)
             self._long = None if piece.closes else long
         for batch in rows:

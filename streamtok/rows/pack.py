@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streamtok.columns import flat_column, flat_values, list_column, ragged_values
 from streamtok.ragged import Array, Ragged
-from streamtok.rows.recipe import Recipe
+from streamtok.rows.recipe import IGNORED, Recipe
 from streamtok.samples import count_into
 
 _BATCH_ROWS = 1 << 14
@@ -68,7 +68,9 @@ class ConcatPacker:
         return batch
 
 
-def packed_batch(recipe: Recipe, ids: Ragged, samples: Ragged, lengths: Array, tally: dict[str, int]) -> pa.RecordBatch:
+def packed_batch(
+    recipe: Recipe, ids: Ragged, samples: Ragged, lengths: Array, tally: dict[str, int], labels: Array | None = None
+) -> pa.RecordBatch:
     """`samples` and `lengths` have an entry for each stretch of a sample. With `--tail pad`, short rows are padded."""
     columns = {
         "input_ids": ids,
@@ -78,10 +80,17 @@ def packed_batch(recipe: Recipe, ids: Ragged, samples: Ragged, lengths: Array, t
     if recipe.pad_id is not None:
         assert recipe.content.pack
         real = np.arange(recipe.content.pack) < ids.lengths[:, None]
-        padded = np.full(real.shape, recipe.pad_id, recipe.dtype)
-        padded[real] = ids.values
         offsets = np.arange(len(ids) + 1) * recipe.content.pack
-        columns |= {"input_ids": Ragged(padded.ravel(), offsets)}
-        columns |= {"attention_mask": Ragged(real.ravel().view(np.int8), offsets)}
-        count_into(tally, {"pad_tokens": padded.size - len(ids.values)})
+        columns["input_ids"] = Ragged(_padded(ids.values, real, recipe.pad_id), offsets)
+        columns["attention_mask"] = Ragged(real.ravel().view(np.int8), offsets)
+        labels = None if labels is None else _padded(labels, real, IGNORED)
+        count_into(tally, {"pad_tokens": real.size - len(ids.values)})
+    if labels is not None:
+        columns["labels"] = Ragged(labels, columns["input_ids"].offsets)
     return pa.RecordBatch.from_arrays([list_column(column) for column in columns.values()], list(columns))
+
+
+def _padded(values: Array, real: Array, filler: int) -> Array:
+    padded = np.full(real.shape, filler, values.dtype)
+    padded[real] = values
+    return padded.ravel()

@@ -14,6 +14,8 @@ from streamtok.options import Content
 if TYPE_CHECKING:
     from streamtok.encode.encoder import Encoder
 
+IGNORED = -100  # the label of a token that is not trained on
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -23,6 +25,7 @@ class Recipe:
     # An end token that follows the last text directly, and so counts as part of it: only a last window has it.
     text_eos: int | None
     pad_id: int | None
+    cls_place: int | None = None  # in the template, of the token that a window with no answer points at
 
     @property
     def max_length(self) -> int | None:
@@ -56,16 +59,24 @@ class Recipe:
             columns["token_type_ids"] = pa.list_(pa.int8())
         if self.pad_id is not None:
             columns["attention_mask"] = pa.list_(pa.int8())
+        if content.chat:
+            columns["labels"] = pa.list_(pa.int32())
+        if content.offsets:
+            columns["offset_mapping"] = pa.list_(pa.list_(pa.int32(), 2))
+        if content.answers_field:
+            columns |= {"start_positions": pa.int32(), "end_positions": pa.int32()}
         for name in kept.names if kept else ():
-            if name in columns:
-                raise UsageError(f'--keep {name}: streamtok writes a column "{name}" of its own. Leave it out.')
+            if name in columns or name == "attention_mask":  # readers take that one for padding
+                raise UsageError(
+                    f'--keep {name}: "{name}" is the name of one of streamtok\'s own columns. Leave it out.'
+                )
         return pa.schema([*columns.items(), *(kept or ())])
 
 
 def make_recipe(content: Content, encoder: Encoder) -> Recipe:
     traits = encoder.traits
     template = traits.pair if content.pair_field else traits.single
-    if content.no_special_tokens:
+    if content.no_special_tokens or content.chat:  # a chat template writes its own
         template = tuple(entry for entry in template if isinstance(entry[0], str))
     last, last_type = template[-1]
     text_eos = None
@@ -76,7 +87,9 @@ def make_recipe(content: Content, encoder: Encoder) -> Recipe:
         template += ((eos_id, last_type),) if eos_id != last else ()
     pads = content.pad or content.tail == "pad"
     pad_id = encoder.token_id("pad", content.pad_token) if pads else None
-    recipe = Recipe(content, traits.dtype, template, text_eos, pad_id)
+    cls_id = encoder.engine.token_to_id(encoder.spec.config.get("cls_token", ""))
+    cls_place = next((place for place, (item, _) in enumerate(template) if item == cls_id), None)
+    recipe = Recipe(content, traits.dtype, template, text_eos, pad_id, cls_place)
     _check_room(recipe)
     return recipe
 

@@ -1,0 +1,148 @@
+"""Find the assistant's turns in a rendered conversation.
+
+Without `{% generation %}` marks, a turn begins where the prompt for it ends, and ends where the conversation up to
+and with it does. That holds only if the template writes those beginnings as it writes them in the whole, which is
+checked for each turn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from contextlib import suppress
+from functools import lru_cache
+from os.path import commonprefix
+from typing import Any, NamedTuple
+
+from streamtok.errors import UsageError
+from streamtok.rows.conversation import BadConversation, Conversation, Message
+from streamtok.rows.template import ChatTemplate, RunawayTemplate
+
+Span = tuple[int, int]
+
+# Each turn takes two renderings of all that is before it.
+MOST_DERIVED_TURNS = 500
+_STAND_IN = "\ue000Some text that stands in for a message\ue001"
+_MARKS = "Pass --chat-template with {% generation %} marks"
+
+
+class _Frame(NamedTuple):
+    """What the template writes around plain messages of some roles."""
+
+    parts: list[str]  # before each message, and after the last
+    turns: list[tuple[int, int, int]]  # a message, and how far its turn reaches before and after its content
+
+
+class Turns:
+    def __init__(self, template: ChatTemplate, added_tokens: Collection[str], eos_token: str) -> None:
+        self._template, self._eos_token = template, eos_token
+        self._frame = lru_cache(256)(self._frame_of)
+        closing = ""
+        try:
+            text = template.render([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": _STAND_IN}])
+            closing = text.partition(_STAND_IN)[2].strip()
+        except RunawayTemplate as error:
+            raise UsageError(f"{error}.") from None
+        except BadConversation:
+            pass  # it may want something else of a conversation, such as a system message
+        self._end_of_turn = max((token for token in added_tokens if closing.startswith(token)), key=len, default="")
+        self._closes = bool(closing)  # otherwise whitespace is all that ends a turn
+
+    def render(self, conversation: Conversation) -> tuple[str, list[Span]]:
+        """The text, and the characters of it that are trained on."""
+        messages, tools, given = conversation
+        if self._template.has_marks:
+            return self._marked(conversation)
+        text = self._template.render(messages, tools)
+        spans = None if tools is not None else self._framed(text, messages, given)
+        return text, self._derived(text, messages, tools, given) if spans is None else spans
+
+    def _marked(self, conversation: Conversation) -> tuple[str, list[Span]]:
+        messages, tools, given = conversation
+        text, spans = self._template.render_marked(messages, tools)
+        if any(message["role"] == "assistant" for message in messages[:given]):
+            spans = spans[len(self._template.render_marked(messages[:given], tools)[1]) :]
+        return text, spans
+
+    def _framed(self, text: str, messages: list[Message], given: int) -> list[Span] | None:
+        """The quick way: most conversations are nothing but their contents, set in the frame for their roles."""
+        if len(messages) > 64 or not (frame := self._frame(tuple([message["role"] for message in messages]), given)):
+            return None
+        bounds, at = [], 0
+        for part, message in zip(frame.parts, messages, strict=False):
+            content = message.get("content")
+            if len(message) != 2 or type(content) is not str or not content or content.strip() != content:
+                return None
+            if not text.startswith(part + content, at):
+                return None
+            start = at + len(part)
+            at = start + len(content)
+            bounds.append((start, at))
+        if text[at:] != frame.parts[-1]:
+            return None
+        return [(bounds[index][0] - before, bounds[index][1] + after) for index, before, after in frame.turns]
+
+    def _frame_of(self, roles: tuple[str, ...], given: int) -> _Frame | None:
+        contents = [f"{_STAND_IN}{index}." for index in range(len(roles))]
+        messages = [{"role": role, "content": content} for role, content in zip(roles, contents, strict=True)]
+        with suppress(BadConversation, ValueError):
+            text = self._template.render(messages)
+            parts, starts, at = [], [], 0
+            for content in contents:
+                starts.append(text.index(content, at))
+                parts.append(text[at : starts[-1]])
+                at = starts[-1] + len(content)
+            spans = zip(_trained(messages, given), self._derived(text, messages, None, given), strict=True)
+            turns = [(i, starts[i] - start, end - starts[i] - len(contents[i])) for i, (start, end) in spans]
+            return _Frame([*parts, text[at:]], turns)
+        return None
+
+    def _derived(self, text: str, messages: list[Message], tools: Any, given: int) -> list[Span]:
+        trained = _trained(messages, given)
+        if len(trained) > MOST_DERIVED_TURNS:
+            raise BadConversation(f"the assistant has over {MOST_DERIVED_TURNS} turns, too many to derive. {_MARKS}")
+        spans: list[Span] = []
+        for index in trained:
+            through = text if index == len(messages) - 1 else self._template.render(messages[: index + 1], tools)
+            start = self._start(through, messages[:index], tools)
+            end = self._end(through, text, start)
+            if not text.startswith(through[:end]) or (spans and start < spans[-1][0]):
+                raise _rewrites(index)
+            spans.append((start, end))
+        return spans
+
+    def _start(self, through: str, before: list[Message], tools: Any) -> int:
+        """Where the turn begins that ends `through`."""
+        prompt = self._template.render(before, tools, prompt=True) if before else ""
+        if prompt and self._template.prompts and through.startswith(prompt):
+            return len(prompt)
+        # There is no prompt, or it holds more than the turn's header: see where another answer would begin.
+        other = self._template.render([*before, {"role": "assistant", "content": _STAND_IN}], tools)
+        header, found, _ = other.rpartition(_STAND_IN)
+        shared = commonprefix([header.rstrip(" "), through, *([prompt] if prompt and self._template.prompts else [])])
+        earlier = self._template.render(before, tools) if before else ""
+        if not found or not shared.startswith(self._without_eos(earlier).rstrip()):
+            raise _rewrites(len(before))
+        return len(shared)
+
+    def _end(self, through: str, text: str, start: int) -> int:
+        """After the end-of-turn token. The model is never asked for what follows it."""
+        if self._end_of_turn and (at := through.rfind(self._end_of_turn, start)) >= 0:
+            return at + len(self._end_of_turn)
+        if not text.startswith(through):  # some templates end the whole conversation with the end token
+            through = self._without_eos(through)
+        return max(start, len(through.rstrip() if self._closes else through))
+
+    def _without_eos(self, text: str) -> str:
+        stripped = text.rstrip()
+        return stripped.removesuffix(self._eos_token) if stripped.endswith(self._eos_token) else text
+
+
+def _trained(messages: list[Message], given: int) -> list[int]:
+    return [index for index in range(given, len(messages)) if messages[index]["role"] == "assistant"]
+
+
+def _rewrites(index: int) -> BadConversation:
+    return BadConversation(
+        f"the chat template rewrites earlier turns as the conversation grows, so the tokens of message {index + 1} "
+        f"cannot be found reliably. {_MARKS}"
+    )
