@@ -52,6 +52,8 @@ def _summary(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     from streamtok.cli.summary import count_lines
 
     yield "samples", f"{facts['samples']:,}" + (f", {facts['rejected']:,} rejected" if facts["rejected"] else "")
+    if facts["export"] and facts["export"]["split"]:
+        yield "", "in all splits together"
     yield "rows", f"{facts['rows']:,}"
     yield "tokens", f"{facts['tokens']:,}"
     yield "shards", f"{facts['shards']:,}, {format_size(facts['bytes'])} on disk"
@@ -72,6 +74,7 @@ def _summary(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
 def _settings(settings: dict[str, Any]) -> Iterator[str]:
     """Those that are not the default, as options."""
     defaults = asdict(Content().settled()) | {"eos": bool(settings["pack"] and not settings["chat"])}
+    defaults["pack_mode"] = settings["pack"] and ("fit" if settings["chat"] else "concat")
     for name, value in settings.items():
         if value == defaults[name]:
             continue
@@ -118,5 +121,7 @@ def _lengths(facts: dict[str, Any]) -> Iterator[str]:
     labels = [f"{each['from']:,}-{each['to']:,}" if each["to"] != 2 else "2" for each in bins]
     width, most = max(map(len, labels)), max(each["count"] for each in bins)
     for label, each in zip(labels, bins, strict=True):
-        bar = click.style("#" * -(-each["count"] * (_WIDTH - 13 - width) // most), fg="cyan")
+        bar = click.style(
+            "█" * round(each["count"] * (_WIDTH - 13 - width) / most) or "▏" * bool(each["count"]), fg="cyan"
+        )
         yield f"{label:>{width}} {each['count'] / lengths['measured']:>7.1%}  {bar}"

@@ -17,7 +17,7 @@ import pyarrow as pa
 from streamtok import digest
 from streamtok.errors import InputError
 from streamtok.ragged import Array
-from streamtok.store.manifest import Shard, shard_path
+from streamtok.store.manifest import Shard, damaged, shard_path
 from streamtok.store.renumber_ipc import messages
 from streamtok.units import MIB
 
@@ -32,22 +32,18 @@ class BatchIndex(NamedTuple):
     tokens: Array
 
 
-def damaged(path: Path, how: object) -> InputError:
-    return InputError(f"{path} {how}. Restore it, or convert again into a new folder.")
-
-
 @contextmanager
 def open_shard(folder: Path, shard: Shard) -> Iterator[BinaryIO]:
     path = shard_path(folder, shard.index)
     try:
         with path.open("rb", buffering=0) as file:
             if (size := os.fstat(file.fileno()).st_size) != shard.size:
-                raise damaged(path, f"has {size:,} bytes, and the manifest says {shard.size:,}")
+                raise damaged(path, f"it has {size:,} bytes, and the manifest says {shard.size:,}")
             yield file
     except FileNotFoundError:
-        raise damaged(path, "is missing") from None
+        raise InputError(f"{path} is missing. Restore it, or convert again into a new folder.") from None
     except pa.ArrowInvalid as error:
-        raise damaged(path, f"is not valid Arrow ({error})") from None
+        raise damaged(path, f"it is not valid Arrow ({error})") from None
 
 
 def read_index(file: BinaryIO, shard: Shard) -> BatchIndex:
@@ -63,9 +59,9 @@ def read_index(file: BinaryIO, shard: Shard) -> BatchIndex:
                 rows, tokens = struct.unpack_from("<Q8xQ", header.data, header.vector(1)[0])
                 row, token = row + rows, token + tokens
     except (ValueError, OverflowError, struct.error) as error:
-        raise damaged(Path(file.name), f"is not valid Arrow ({error})") from None
+        raise damaged(Path(file.name), f"it is not valid Arrow ({error})") from None
     if (row, token) != (shard.first_row + shard.rows, shard.first_token + shard.tokens):
-        raise damaged(Path(file.name), "does not hold the rows and tokens that the manifest says")
+        raise damaged(Path(file.name), "it does not hold the rows and tokens that the manifest says")
     return BatchIndex(*np.array([*marks, (shard.size, row, token)], np.int64).T.copy())
 
 
@@ -83,4 +79,4 @@ def check_checksum(file: BinaryIO, shard: Shard) -> None:
     buffer = memoryview(bytearray(MIB // 2))
     sizes = (os.preadv(file.fileno(), [buffer], at) for at in range(0, shard.size, len(buffer)))
     if digest.hash_stream(buffer[:size] for size in sizes) != shard.checksum:
-        raise damaged(Path(file.name), "does not match its checksum: it is damaged, or is another shard")
+        raise damaged(Path(file.name), "it does not match its checksum")

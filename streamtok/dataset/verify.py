@@ -11,17 +11,17 @@ import msgspec
 import pyarrow as pa
 
 from streamtok.dataset.origins import Origins, read_provenance, sample_count
-from streamtok.dataset.shardfile import check_checksum, damaged, open_shard, read_batches, read_index
+from streamtok.dataset.shardfile import check_checksum, open_shard, read_batches, read_index
 from streamtok.encode.spec import TokenizerSpec, locate
 from streamtok.errors import InputError, UsageError
 from streamtok.records import Reject, Source
 from streamtok.report import Progress, Watcher
 from streamtok.store.layout import INDEX_FILES
 from streamtok.store.manifest import (
-    LOGS,
     Manifest,
     RunEntry,
     Shard,
+    damaged,
     log_path,
     manifest_path,
     read_log,
@@ -58,7 +58,7 @@ def verify(out: str | os.PathLike[str], against_source: int = 0, *, progress: Wa
     try:
         schema = manifest.arrow_schema
     except (ValueError, OSError, pa.ArrowException) as error:
-        raise damaged(manifest_path(folder), f"has a damaged schema ({error})") from None
+        raise damaged(manifest_path(folder), f"it has a damaged schema ({error})") from None
     shards = _check_shard_log(folder, manifest)
     origins = _check_other_logs(folder, manifest)
     spec = _check_tokenizer(folder, manifest)
@@ -89,30 +89,26 @@ def _check_shard_log(folder: Path, manifest: Manifest) -> list[Shard]:
     reached = (0, 0, 0)
     for shard in shards:
         if (shard.index, shard.first_row, shard.first_token) != reached:
-            raise damaged(log_path(folder, Shard), f"has counters that do not add up at line {reached[0] + 1}")
+            raise damaged(log_path(folder, Shard), f"it has counters that do not add up at line {reached[0] + 1}")
         reached = (shard.index + 1, shard.first_row + shard.rows, shard.first_token + shard.tokens)
     if reached != (state.shards, state.rows, state.tokens):
-        raise damaged(manifest_path(folder), "counts other shards, rows or tokens than the log of shards")
+        raise damaged(manifest_path(folder), "it counts other shards, rows or tokens than the log of shards")
     return shards
 
 
 def _check_other_logs(folder: Path, manifest: Manifest) -> Origins:
     state = manifest.state
-    for kind, name in LOGS.items():
-        path = log_path(folder, kind)
-        if (path.stat().st_size if path.exists() else 0) < state.log_bytes.get(name, 0):
-            raise damaged(path, "is missing or cut short")
     origins = Origins(folder, state)
     reached = 0
     for entry in origins.stretches:
         if entry.first_sample <= reached:
             reached = max(reached, entry.first_sample + sample_count(entry))
     if reached != state.samples or set(origins.present) != set(range(state.sources)):
-        raise damaged(log_path(folder, Source), "does not account for the manifest's samples and sources")
+        raise damaged(log_path(folder, Source), "it does not account for the manifest's samples and sources")
     if sum(0 <= reject.sample_id < state.samples for reject in read_log(folder, state, Reject)) != state.rejected:
-        raise damaged(log_path(folder, Reject), f"does not list the manifest's {state.rejected:,} bad records")
-    if any(not 0 <= run.index < state.runs for run in read_log(folder, state, RunEntry)):
-        raise damaged(log_path(folder, RunEntry), "lists a run that the manifest does not count")
+        raise damaged(log_path(folder, Reject), f"it does not list the manifest's {state.rejected:,} bad records")
+    if max((run.index for run in read_log(folder, state, RunEntry)), default=-1) >= state.runs:
+        raise damaged(log_path(folder, RunEntry), "it lists a run that the manifest does not count")
     return origins
 
 
@@ -125,7 +121,7 @@ def _check_tokenizer(folder: Path, manifest: Manifest) -> TokenizerSpec:
     except UsageError as error:
         raise InputError(f"the dataset's copy of its tokenizer is damaged: {error}") from None
     if (spec.digest, settings_hash(spec, manifest.content)) != (manifest.tokenizer.digest, manifest.tokenizer.settings):
-        raise damaged(copy, "is not the tokenizer that the manifest names")
+        raise damaged(copy, "it is not the tokenizer that the manifest names")
     return spec
 
 
@@ -156,7 +152,7 @@ def _checked_batches(folder: Path, manifest: Manifest, schema: pa.Schema, shard:
         opener = pa.ipc.open_stream if manifest.content.layout == "datasets" else pa.ipc.open_file
         stored = opener(file).schema
         if not stored.equals(schema):
-            raise damaged(path, "has other columns than the manifest")
+            raise damaged(path, "it has other columns than the manifest")
         first = None
         ends: list[int] = []
         for rows in read_batches(file, read_index(file, shard), schema):
@@ -166,10 +162,10 @@ def _checked_batches(folder: Path, manifest: Manifest, schema: pa.Schema, shard:
             ends = [min([int(ids.min()), *ends]), max([int(ids.max()), *ends])]
             yield rows
     if (ends or [-1, -1]) != [shard.least_sample, shard.greatest_sample]:
-        raise damaged(path, "holds other samples than the manifest says")
+        raise damaged(path, "it holds other samples than the manifest says")
     if shard.greatest_sample >= manifest.state.samples:
-        raise damaged(manifest_path(folder), f"counts fewer samples than {path.name} holds")
+        raise damaged(manifest_path(folder), f"it counts fewer samples than {path.name} holds")
     metadata = {key.decode(): value.decode() for key, value in (stored.metadata or {}).items()}
     for key, value in shard_metadata(manifest, shard.first_row, shard.first_token, first or 0).items():
         if metadata.get(key) != value and shard.rows:
-            raise damaged(path, f"has {key} {metadata.get(key)}, where the manifest gives {value}")
+            raise damaged(path, f"it has {key} {metadata.get(key)}, where the manifest gives {value}")

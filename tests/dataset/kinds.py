@@ -4,10 +4,6 @@ import json
 
 from tests.support import table_of, texts, tokenizer
 
-TEMPLATE = (
-    "{% for m in messages %}{{ m.role }}: {% if m.role == 'assistant' %}{% generation %}{{ m.content }}<|endoftext|>"
-    "{% endgeneration %}{% else %}{{ m.content }}\n{% endif %}{% endfor %}"
-)
 _PAD = {"pad_token": "<|endoftext|>"}
 _PAIR = {"tokenizer": tokenizer("roberta"), "field": "question", "pair_field": "text"}
 

@@ -145,3 +145,20 @@ def test_the_example_model_learns(made):
     lines = subprocess.check_output([sys.executable, script, made("ended"), "--steps", "15"], text=True).splitlines()
     losses = [float(line.split()[-1]) for line in lines]
     assert len(losses) == 15 and losses[-1] < losses[0] - 1
+
+
+def test_one_command_gives_the_rows_of_tokenize_and_group(tmp_path):
+    import datasets
+    import torch
+    from transformers import PreTrainedTokenizerFast
+
+    given = [f"{text} end" for text in TEXTS]
+    theirs = PreTrainedTokenizerFast.from_pretrained(tokenizer())
+    ids = [id_ for each in theirs(given)["input_ids"] for id_ in (*each, theirs.eos_token_id)]
+    source = write_jsonl(tmp_path / "a.jsonl", given)
+    streamtok.convert([source], tmp_path / "out", tokenizer=tokenizer(), pack=64, tail="drop", layout="datasets")
+    ours = (
+        datasets.load_from_disk(tmp_path / "out").select_columns(["input_ids"]).with_format("torch", dtype=torch.int64)
+    )
+    assert ours[0]["input_ids"].dtype == torch.int64
+    assert ours[:]["input_ids"].tolist() == [ids[at : at + 64] for at in range(0, len(ids) - 63, 64)]

@@ -19,7 +19,7 @@ KEYS = {
 @pytest.mark.parametrize("run_bytes", [4000, 40_000, 1 << 30])
 def test_any_memory_gives_the_stable_order_and_leaves_no_file(tmp_path, keys, run_bytes):
     values = KEYS[keys](np.random.default_rng(0), 2000).astype(np.uint64)
-    rows = pa.record_batch({"n": range(2000), "ids": [[n] * (n % 7) for n in range(2000)]})
+    rows = pa.record_batch({"ids": [[n] * (n % 7) for n in range(2000)], "n": range(2000)})
     keyed = ((rows.slice(at, 30), values[at : at + 30]) for at in range(0, 2000, 30))
     result = pa.Table.from_batches(Sorter(tmp_path, run_bytes).sorted(keyed, 1 << 64, 100_000))
     assert result.to_pylist() == rows.take(values.argsort(kind="stable")).to_pylist()

@@ -62,6 +62,7 @@ DAMAGE = {
     "source log missing": lambda out: (out / "_streamtok/sources.jsonl").unlink(),
     "source log counter": edit("_streamtok/sources.jsonl", b'"records":200', b'"records":190'),
     "source log bytes": edit("_streamtok/sources.jsonl", b"in.jsonl", b"\xff\xff.jsonl"),
+    "source log name": edit("_streamtok/sources.jsonl", b"in.jsonl", b"on.jsonl"),
     "run log": edit("_streamtok/runs.jsonl", b"{", b"["),
     "manifest counter": edit("_streamtok/manifest.json", b'"samples": 200', b'"samples": 201'),
     "manifest cut": cut("_streamtok/manifest.json"),

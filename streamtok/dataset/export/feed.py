@@ -83,7 +83,8 @@ class Feed:
     def _pieces_of(self, source: Source, target: Target) -> Batches:
         pieces = self._side((unpack(rows, ("input_ids",)) for rows in self._stored(source)), source, target)
         fitted = any(part.content.pack_mode == "fit" for part in source.parts)
-        if fitted and self._plan.options.shuffle is None:
+        shuffled = self._plan.options.shuffle is not None or (source.provenance and source.provenance.shuffled)
+        if fitted and not shuffled:
             # The rest of a long sample may be in any later row. A shuffle brings the two together as well.
             keyed = ((batch, sample_ids_in(batch).astype(np.uint64)) for batch in pieces)
             pieces = self._sorter.sorted(keyed, source.dataset.manifest.state.samples, _size(source))

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from streamtok.columns import POOL, flat_column, flat_values
+from streamtok.columns import flat_column, flat_values
 from streamtok.dataset.export.spill import Spill
-from streamtok.dataset.export.take import Taker
+from streamtok.dataset.export.take import Joiner, Taker
 from streamtok.ragged import Array
 from streamtok.units import KIB, MIB
 
@@ -35,9 +35,10 @@ class Sorter:
     def __init__(self, scratch: Path, run_bytes: int) -> None:
         self._paths = (scratch / f"spill-{number}" for number in count())
         self._run_bytes = run_bytes
+        self._join = Joiner(run_bytes + 4 * MIB)
 
     def sorted(self, keyed: Iterable[Keyed], key_limit: int, size: int) -> Iterator[pa.RecordBatch]:
-        """Keys are uint64 below `key_limit`, and `size` is a guess at the bytes of all rows."""
+        """The first column is of ids, keys are uint64 below `key_limit`, and `size` is a guess at the bytes of all rows."""
         batches = (batch.append_column("key", flat_column(keys)) for batch, keys in keyed)
         for batch in self._sorted(batches, 0, key_limit - 1, size):
             yield batch.remove_column(batch.num_columns - 1)
@@ -80,11 +81,13 @@ class Sorter:
                     yield from self._sorted(spill.read(bucket), *ranges[bucket], sizes[bucket])
 
     def _next_run(self, batches: Iterator[pa.RecordBatch]) -> pa.RecordBatch | None:
-        held, size = [], 0
-        while size < self._run_bytes and (batch := next(batches, None)) is not None:
-            held.append(batch)
-            size += self._size(batch)
-        return pa.concat_batches(held, memory_pool=POOL) if held else None
+        def run() -> Iterator[pa.RecordBatch]:
+            size = 0
+            while size < self._run_bytes and (batch := next(batches, None)) is not None:
+                size += self._size(batch)
+                yield batch
+
+        return self._join(run())
 
     def _size(self, batch: pa.RecordBatch) -> int:
         return int(batch.nbytes + self.ROW_BYTES * batch.num_rows)
