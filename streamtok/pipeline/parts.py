@@ -146,7 +146,7 @@ def _checked(share: Share, source: Source, content: Content) -> Reading:
     found, position = reading.input, source.position
     if not has_changed(found):
         return reading
-    if reading.stop is None and not position.offset:
+    if reading.stop is None and not (position.offset or position.records):
         # Nothing rests on this file yet. If it has not just grown, it is taken as it is now.
         now = stat_input(found.path)
         if now is None:

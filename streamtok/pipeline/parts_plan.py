@@ -80,7 +80,8 @@ def named_inputs(job: Job) -> list[str]:
         isinstance(item, str | os.PathLike) and item != "-" for item in given
     ):
         raise _one_shot("standard input, an iterator or an object")
-    return [name if "://" in name else os.path.abspath(name) for name in map(os.fspath, given)]  # noqa: PTH100
+    names = [os.fsdecode(item) for item in given]
+    return [name if "://" in name else os.path.abspath(name) for name in names]  # noqa: PTH100
 
 
 def given_hash(job: Job) -> int:
