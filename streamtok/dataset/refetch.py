@@ -10,7 +10,7 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from streamtok.errors import InputChangedError, TooLargeError, UsageError
+from streamtok.errors import InputChangedError, InputError, TooLargeError, UsageError
 from streamtok.options import Content
 from streamtok.ragged import Ragged
 from streamtok.records import Reading, Source
@@ -50,7 +50,7 @@ def read_records(
         for place, group in groupby(records, lambda n: bisect_right(starts, n, key=lambda s: s.position.records) - 1):
             yield from _pick(Reading(found, starts[place]), deque(group), Parsing(content, kept))
     except InputChangedError:
-        raise Unavailable("from a file that has been replaced") from None
+        raise _changed(source.name, "starts differently") from None
     except TooLargeError:
         raise Unavailable("after a record too large to read") from None
 
@@ -78,7 +78,13 @@ def _pick(reading: Reading, wanted: deque[int], parsing: Parsing) -> Iterator[tu
         if not wanted:
             return
         first += len(samples)
-    raise Unavailable("from a file that has been cut short")
+    raise _changed(reading.source.name, f"has no record {wanted[0]}")
+
+
+def _changed(name: str, how: str) -> InputError:
+    return InputError(
+        f"{name} has changed since it was converted: it {how}. Put it back, or leave out --against-source."
+    )
 
 
 def _between_characters(window: bytes) -> int | None:

@@ -1,9 +1,11 @@
 """The kinds of dataset that the tests go through, and what is in them."""
 
 import json
+from pathlib import Path
 
 from tests.support import table_of, texts, tokenizer
 
+_CHAT = {"chat_template": Path(__file__).with_name("turns.jinja")}
 _PAD = {"pad_token": "<|endoftext|>"}
 _PAIR = {"tokenizer": tokenizer("roberta"), "field": "question", "pair_field": "text"}
 
@@ -24,8 +26,8 @@ KINDS = {
     "kept": {"keep": "id,tags,score"},
     "pairs": _PAIR,
     "answers": _PAIR | {"max_length": 64, "stride": 8, "pad": True, "answers_field": "answers", "offsets": True},
-    "chat": {"chat": True, "tokenizer": tokenizer("llama3")},
-    "chat-packed": {"chat": True, "tokenizer": tokenizer("llama3"), "pack": 512},
+    "chat": _CHAT,
+    "chat-packed": _CHAT | {"pack": 512},
 }
 TEXTS = texts(200)
 

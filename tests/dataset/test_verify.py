@@ -2,7 +2,10 @@ import gzip
 import json
 import random
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from pyarrow import csv, feather
 
 import streamtok
 from streamtok.encode.encoder import Encoder
@@ -128,6 +131,25 @@ def test_long_empty_bad_and_archived_samples_are_compared(tmp_path, options):
     streamtok.convert(inputs, tmp_path / "out", tokenizer=tokenizer(), **options)
     verified = streamtok.verify(tmp_path / "out", against_source=1000)
     assert (verified.compared, verified.not_compared) == (53, {"logged as bad": 1})
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "arrow", "csv", "json"])
+def test_tables_are_compared_with_their_kept_columns(tmp_path, suffix):
+    given, source = [{"text": text, "id": f"n{n}"} for n, text in enumerate(texts(4000))], tmp_path / f"a.{suffix}"
+    if suffix == "json":
+        source.write_text(json.dumps(given))
+    else:
+        write = {"parquet": pq.write_table, "arrow": feather.write_feather, "csv": csv.write_csv}[suffix]
+        write(pa.Table.from_pylist(given), source)
+    streamtok.convert([source], tmp_path / "out", tokenizer=tokenizer(), keep="id", shard_size="64K")
+    assert streamtok.verify(tmp_path / "out", against_source=40).compared == 40
+
+
+def test_a_source_that_was_cut_is_found(tmp_path):
+    streamtok.convert([write_jsonl(tmp_path / "a.jsonl", texts(9))], tmp_path / "out", tokenizer=tokenizer())
+    write_jsonl(tmp_path / "a.jsonl", texts(8))
+    with pytest.raises(streamtok.InputError, match="has no record 8"):
+        streamtok.verify(tmp_path / "out", against_source=9)
 
 
 def test_a_file_is_entered_at_its_commits_and_fragments_are_passed_over(tmp_path):

@@ -38,7 +38,7 @@ class Sorter:
         self._join = Joiner(run_bytes + 4 * MIB)
 
     def sorted(self, keyed: Iterable[Keyed], key_limit: int, size: int) -> Iterator[pa.RecordBatch]:
-        """The first column is of ids, keys are uint64 below `key_limit`, and `size` is a guess at the bytes of all rows."""
+        """The first column is of ids, keys are uint64 below `key_limit`, and `size` guesses the bytes of all rows."""
         batches = (batch.append_column("key", flat_column(keys)) for batch, keys in keyed)
         for batch in self._sorted(batches, 0, key_limit - 1, size):
             yield batch.remove_column(batch.num_columns - 1)

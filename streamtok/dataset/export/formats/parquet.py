@@ -23,7 +23,8 @@ def write(batches: Iterable[pa.RecordBatch], target: Target) -> None:
     schema = plan.schema.with_metadata({"streamtok.tokenizer": plan.sources[0].dataset.manifest.tokenizer.digest})
     group_bytes = min(_GROUP_BYTES, plan.shard_size)
     groups = _row_groups(batches, group_bytes)
-    first = next(groups, (0, pa.RecordBatch.from_pylist([], schema)))  # no rows still make a file, for the schema
+    no_rows = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
+    first = next(groups, (0, no_rows))  # no rows still make a file, for the schema
     files = groupby(chain([first], groups), lambda group: group[0] * group_bytes // plan.shard_size)
     del first
     for number, (_, members) in enumerate(files):
