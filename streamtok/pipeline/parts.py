@@ -25,7 +25,8 @@ from streamtok.report import Report
 from streamtok.sources import formats
 from streamtok.sources.find import find_inputs, stat_input
 from streamtok.sources.identity import prefix_digests
-from streamtok.sources.windows import has_changed, open_window
+from streamtok.sources.stored import has_changed
+from streamtok.sources.windows import open_window
 from streamtok.store import durable
 from streamtok.store.lock import locked
 from streamtok.store.manifest import META, UNNUMBERED, Checkpoint, read_manifest, read_sources, tokenizer_folder

@@ -13,6 +13,7 @@ from streamtok.records import Input, Position, Reading, Source
 from streamtok.sources import formats
 from streamtok.sources.delimited import Terminator
 from streamtok.sources.identity import HEAD_BYTES, head_hash
+from streamtok.sources.terminators import PARAGRAPH
 from streamtok.sources.windows import Window, open_window
 from streamtok.units import KIB, MIB
 
@@ -85,8 +86,14 @@ def _boundary(window: Window, terminator: Terminator, at: int, found: Input) -> 
     while terminator.pattern and at < found.size:
         data = window.read(at, at + _PROBE_BYTES + terminator.longest)
         match = terminator.pattern.search(data)
-        # Where matches can overlap, only one with clear text before it is sure to be a real one.
-        if match and (terminator.local or match.start() >= terminator.longest):
+        if match and _overlaps_none(terminator, data[: match.start()]):
             return at + match.end()
         at += match.end() if match else _PROBE_BYTES
     return found.size
+
+
+def _overlaps_none(terminator: Terminator, before: bytes) -> bool:
+    """Whether a scan from the start of the file would find this match too, given the text before it that has none."""
+    if terminator is PARAGRAPH:
+        return bool(before.strip())
+    return terminator.local or len(before) >= terminator.longest

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 from dataclasses import replace as with_fields
 from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -79,6 +81,7 @@ def corpus(tmp_path):
         {"compress": "zstd"},
         {"compress": "zstd", "layout": "datasets", "keep": "title,n"},
         {"max_length": 16, "stride": 4, "pad": True, "pad_token": "<|endoftext|>"},
+        {"offsets": True, "compress": "zstd"},
         {"pair_field": "title", "max_length": 24, "truncate": True},
     ],
     ids=str,
@@ -119,10 +122,51 @@ def test_a_text_file_is_cut_only_between_samples(tmp_path, options, gaps):
     assert_same(tmp_path / "out", tmp_path / "whole")
 
 
+def test_conversations_and_long_samples_survive_the_merge(tmp_path):
+    chats = [{"messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": t}]} for t in texts(99)]
+    (tmp_path / "t.jinja").write_text("{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}")
+    (tmp_path / "long.txt").write_text("\n".join(["short", "a river " * 140_000, *texts(50), "end"]))
+    for path, options in [
+        (write_jsonl(tmp_path / "chats.jsonl", chats), {"chat_template": tmp_path / "t.jinja"}),
+        (tmp_path / "long.txt", {"max_length": 4096}),
+    ]:
+        convert(path, tmp_path / f"{path.stem}-whole", **options)
+        in_parts(path, tmp_path / path.stem, 3, **options)
+        assert_same(tmp_path / path.stem, tmp_path / f"{path.stem}-whole")
+
+
+def test_a_growing_file_leaves_no_gap_between_parts(tmp_path):
+    path, out = tmp_path / "in.txt", tmp_path / "out"
+    path.write_text("a\n\n\n" * 101)
+    convert(path, out, part="0/8", unit="paragraph")
+    with path.open("a") as file:
+        file.write("b\n\n")
+    assert in_parts(path, out, 8, unit="paragraph").samples == 101
+    assert convert(path, out, unit="paragraph").new_samples == 1
+
+
+def test_a_url_goes_whole_to_one_part_and_its_query_is_not_stored(tmp_path, corpus):
+    handler = partial(SimpleHTTPRequestHandler, directory=corpus)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}).start()
+        try:
+            urls = [f"http://127.0.0.1:{server.server_port}/{name}?key=secret" for name in ("b.jsonl", "c.jsonl.gz")]
+            convert(urls, tmp_path / "out", part="0/3")
+            assert not [path for path in tmp_path.glob("out/**/*.json*") if b"secret" in path.read_bytes()]
+            in_parts(urls, tmp_path / "out", 3)
+            convert(urls, tmp_path / "whole")
+        finally:
+            server.shutdown()
+    assert table_of(tmp_path / "out").equals(table_of(tmp_path / "whole"))
+    assert sources_of(tmp_path / "out") == sources_of(tmp_path / "whole")
+
+
 def test_tables_go_whole_to_one_part(tmp_path):
     (tmp_path / "in").mkdir()
     for seed in range(3):
         pyarrow.parquet.write_table(pa.table({"text": texts(200, seed)}), tmp_path / f"in/{seed}.parquet")
+    (tmp_path / "in/a.csv").write_text("text\n" + '"two\nlines"\n' * 4000)
+    (tmp_path / "in/b.json").write_text(json.dumps([{"text": text} for text in texts(400)], indent=1))
     convert(tmp_path / "in", tmp_path / "whole")
     in_parts(tmp_path / "in", tmp_path / "out", 5)
     assert_same(tmp_path / "out", tmp_path / "whole")
