@@ -29,7 +29,8 @@ class GroupedOption(click.Option):
 
 class Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = [(getattr(p, "group", "Options"), r) for p in self.get_params(ctx) if (r := p.get_help_record(ctx))]
+        options = [option for option in self.get_params(ctx) if isinstance(option, click.Option)]
+        records = [(getattr(each, "group", "Options"), text) for each in options if (text := each.get_help_record(ctx))]
         order = list(dict.fromkeys(group for group, _ in records))
         for group, members in groupby(sorted(records, key=lambda item: order.index(item[0])), lambda item: item[0]):
             with formatter.section(group):

@@ -15,6 +15,7 @@ COUNT_LABELS = {
     "pad_tokens": "tokens are padding",
     "empty_samples": "samples have no tokens, and so are in no packed row",
     "replaced_surrogates": "lone surrogates became U+FFFD",
+    "end_tokens_added": "end tokens were added",
     "trained_tokens": "tokens are trained on",
     "answers_in_no_window": "answers fit no window: raise --stride or --max-length",
     "unanswerable_samples": "questions have no answer",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from streamtok import machine
 from streamtok.encode import footprint
+from streamtok.encode.memo import costs
 from streamtok.encode.spec import TokenizerSpec
 from streamtok.errors import BudgetError
 from streamtok.options import Content, Run
@@ -62,13 +63,16 @@ class Crew:
             row_bytes=(self._content.pack or self._content.max_length or 0) * _ROW_TOKEN_BYTES,
         )
         # Nothing is loaded that surely cannot fit, and no more workers start than surely do.
-        if not choose_plan(replace(self._needs, load_bytes=low, tokenizer_bytes=low // 3), self._machine, self._run):
+        hopeful = replace(self._needs, load_bytes=low, tokenizer_bytes=low // 3)
+        if not choose_plan(hopeful, self._machine, self._run):
             raise self._refusal()
+        has_memo = self._compile_memo(hopeful)
         cautious = choose_plan(self._needs, self._machine, self._run)
         hello = self._load(cautious.workers if cautious else min(self._run.workers or 0, 1))
 
+        memo = _memo_cost(pays_from) if has_memo and (pays_from := hello.traits.memo_pays_from) else None
         self._needs = replace(
-            self._needs, load_bytes=hello.load_bytes, tokenizer_bytes=hello.tokenizer_bytes, memo=_memo_cost(hello)
+            self._needs, load_bytes=hello.load_bytes, tokenizer_bytes=hello.tokenizer_bytes, memo=memo
         )
         plan = choose_plan(self._needs, self._machine, self._run)
         if plan is None:
@@ -102,6 +106,18 @@ class Crew:
     def budget_for(self, suffices: Callable[[Plan], bool]) -> str:
         return format_budget(least_budget(self._needs, self._machine.cores, self._run, suffices))
 
+    def _compile_memo(self, needs: Needs) -> bool:
+        """Whether the memo's loops are at hand. They are compiled now, with the budget to themselves, or not at all."""
+        if costs.is_compiled():
+            return True
+        # Compiling is done once for each installation, so a job need not repay all of it.
+        worthwhile = _memo_cost(int(needs.engine_rate * costs.COMPILE_SECONDS / 8))
+        plan = choose_plan(replace(needs, memo=replace(worthwhile, gain=10)), self._machine, self._run)
+        if not (plan and plan.memo_bytes and needs.parent_bytes + costs.COMPILE_BYTES <= plan.budget):
+            return False
+        costs.machine_code()
+        return True
+
     def _load(self, workers: int) -> Hello:
         if workers < self._pool.size:
             self._pool.close()
@@ -128,5 +144,8 @@ class Crew:
         return BudgetError(f"{job} needs --memory {needed}, and only {format_size(available)} is available here.")
 
 
-def _memo_cost(hello: Hello) -> MemoCost | None:
-    return None
+def _memo_cost(pays_from: int) -> MemoCost:
+    gain = max(1.5, min(60.0, 90 * MIB / pays_from))
+    return MemoCost(
+        costs.PRIVATE_BYTES, costs.SHARED_BYTES, costs.LEAST_TABLE_BYTES, costs.MOST_TABLE_BYTES, pays_from, gain
+    )

@@ -40,7 +40,7 @@ def measure(readings: Iterable[Reading], content: Content) -> Workload:
         if file_text is None:
             file_text = 4 * GIB
             costly += file_text
-        elif not formats.can_read_while_written(reading.input, content):
+        elif formats.is_costly_to_read(reading.input, content):
             costly += file_text
             candidates += [(reading.input.name, file_text, text)] if reading.input.size >= _WHOLE_FILE_BYTES else []
         text += file_text + _FILE_COST

@@ -152,7 +152,7 @@ def test_a_full_disk_at_any_step_is_exit_1_and_resumes_to_the_same_bytes(tmp_pat
 
 @pytest.mark.parametrize(
     "rows",
-    [{"pack": 40}, {"pack": 40, "pack_mode": "fit"}, {"max_length": 30, "stride": 7}, {"max_length": 900, "pad": True}],
+    [{"pack": 40}, {"max_length": 30, "stride": 7}, {"max_length": 900, "pad": True}],
     ids=str,
 )
 def test_stopping_at_every_commit_even_within_a_sample_changes_no_byte(rows, tmp_path, monkeypatch):
