@@ -140,7 +140,7 @@ class Tracer:
     def _place_whitespace(
         self, spans: Array, which: Array, ids: Ragged, weights: Array, before: Array, owners: Array, firsts: Array
     ) -> None:
-        """Give tokens their share of the gaps between solid characters, from the right: a tokenizer adds on the left."""
+        """Give tokens their share of the gaps between solid characters, from the right: tokenizers add on the left."""
         texts = ids.offsets.searchsorted(which, "right") - 1
         low, high = firsts[texts], firsts[texts + 1]
         leading = self._weights.of_tokens(ids.values, LEADING) * (not self._weights.drops_spaces)

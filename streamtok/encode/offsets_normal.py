@@ -20,7 +20,7 @@ CODE_POINTS = 0x110000
 _FRAME = "|"  # keeps a character away from the ends of the text, which normalizers strip and prepend to
 _CACHED = 1 << 12
 _WHITESPACE_PATTERN = re.compile(r"(\s|\\[snrtfv]|\{[\d,]+\}|[][()|+*?^$])+")
-# Besides marks: Hangul vowels and finals in their three forms, joiners, half-width voicing, Thai and Lao AM, skin tones.
+# Besides marks: Hangul vowels and finals in three forms, joiners, half-width voicing, Thai and Lao AM, skin tones.
 _ATTACHES = re.compile("[\u1160-\u11ff\u3131-\u318e\uff9e-\uffdc\u200c\u200d\u0e33\u0eb3\U0001f3fb-\U0001f3ff]")
 
 

@@ -13,8 +13,10 @@ from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 _BASE_STEPS = 200_000
+_CALL_STEPS = 32
 _BASE_SIZE = 1 << 20
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_LOOP_FACTS = frozenset(("first", "last", "index", "index0", "length"))
 # Filters and methods whose result can be far larger than their arguments.
 _WIDENING = {"center", "ljust", "rjust", "zfill", "batch", "slice", "round", "to_bytes"}
 _REPEATING = {"indent", "expandtabs", "tojson", "wordwrap", "replace", "translate", "join", "format", "format_map"}
@@ -44,7 +46,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def allow(self, input_size: int) -> None:
         """Start the meter for an input of this many characters."""
         self.largest = _BASE_SIZE + 4 * input_size
-        self._steps = _BASE_STEPS + 4 * input_size
+        self._steps = _BASE_STEPS + 16 * input_size
         self._buffer_room = 8 * self.largest
 
     def metered(self, tree: nodes.Template) -> jinja2.Template:
@@ -62,13 +64,15 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return self.from_string(tree.set_environment(self))
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """`message.role` is most of what templates do, and the general way goes through an exception."""
+        """`message.role` and `loop.first` are most of what templates do, and the general checks are slow."""
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if type(obj) is LoopContext and attribute in _LOOP_FACTS:
+            return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
     def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self._spend(4)
+        self._spend(_CALL_STEPS)
         name = getattr(obj, "__name__", None)
         if name in _WIDENING or name in _REPEATING:
             self._foresee(name, getattr(getattr(obj, "__wrapped__", obj), "__self__", ""), *args, *kwargs.values())

@@ -44,8 +44,13 @@ class Turns:
             raise UsageError(f"{error}.") from None
         except BadConversation:
             pass  # it may want something else of a conversation, such as a system message
-        self._end_of_turn = max((token for token in added_tokens if closing.startswith(token)), key=len, default="")
-        self._closes = bool(closing)  # otherwise whitespace is all that ends a turn
+        self._closing = closing  # if there is none, whitespace is all that ends a turn
+        self._added_tokens = sorted((token for token in added_tokens if token.strip()), key=len, reverse=True)
+        # A turn may close with a run of tokens. One that leads on to text is the start of a header instead.
+        run = first = self._token_at(closing, 0)
+        while token := self._token_at(closing, len(run)):
+            run += token
+        self._ends_of_turn = [end for end in dict.fromkeys([run if run == closing else first, first]) if end]
 
     def render(self, conversation: Conversation) -> tuple[str, list[Span]]:
         """The text, and the characters of it that are trained on."""
@@ -105,8 +110,14 @@ class Turns:
             through = text if index == len(messages) - 1 else self._template.render(messages[: index + 1], tools)
             start = self._start(through, messages[:index], tools)
             end = self._end(through, text, start)
-            if not text.startswith(through[:end]) or (spans and start < spans[-1][0]):
+            if end is None or (spans and start < spans[-1][0]):
                 raise _rewrites(index)
+            said = str(messages[index].get("content", "")).strip() or messages[index].get("tool_calls")
+            if said and self._closing.startswith(text[start:end].strip()):
+                raise BadConversation(
+                    f"the chat template writes nothing of the text or tool calls of message {index + 1}. "
+                    "Pass --chat-template with one that does"
+                )
             spans.append((start, end))
         return spans
 
@@ -118,19 +129,30 @@ class Turns:
         # There is no prompt, or it holds more than the turn's header: see where another answer would begin.
         other = self._template.render([*before, {"role": "assistant", "content": _STAND_IN}], tools)
         header, found, _ = other.rpartition(_STAND_IN)
-        shared = commonprefix([header.rstrip(" "), through, *([prompt] if prompt and self._template.prompts else [])])
+        alike = [header.rstrip(" "), through, *([prompt] if prompt and self._template.prompts else [])]
+        shared = commonprefix(alike)  # noqa: RUF071
         earlier = self._template.render(before, tools) if before else ""
         if not found or not shared.startswith(self._without_eos(earlier).rstrip()):
             raise _rewrites(len(before))
         return len(shared)
 
-    def _end(self, through: str, text: str, start: int) -> int:
-        """After the end-of-turn token. The model is never asked for what follows it."""
-        if self._end_of_turn and (at := through.rfind(self._end_of_turn, start)) >= 0:
-            return at + len(self._end_of_turn)
+    def _end(self, through: str, text: str, start: int) -> int | None:
+        """After the end-of-turn token. The model is never asked for what follows it. None if `text` differs."""
+        found = [(through.rfind(mark, start), mark) for mark in self._ends_of_turn]
+        found = [(at, mark) for at, mark in found if at >= 0]
+        for at, mark in found:
+            if text.startswith(through[: at + len(mark)]):
+                return at + len(mark)
+        for at, _ in found:  # some templates end the last turn with another token than the earlier ones
+            if text.startswith(through[:at]) and (token := self._token_at(text, at)):
+                return at + len(token)
         if not text.startswith(through):  # some templates end the whole conversation with the end token
             through = self._without_eos(through)
-        return max(start, len(through.rstrip() if self._closes else through))
+        through = through.rstrip() if self._closing else through
+        return max(start, len(through)) if text.startswith(through) else None
+
+    def _token_at(self, text: str, at: int) -> str:
+        return next((token for token in self._added_tokens if text.startswith(token, at)), "")
 
     def _without_eos(self, text: str) -> str:
         stripped = text.rstrip()
