@@ -24,7 +24,7 @@ class Format(NamedTuple):
 FORMATS = {
     "arrow": Format("arrow", folders=True, sharded=True),
     "datasets": Format("arrow", folders=True, sharded=True),
-    "parquet": Format("parquet", folders=True, sharded=True, work_bytes=48 * MIB, batch_copies=8),
+    "parquet": Format("parquet", folders=True, sharded=True, work_bytes=32 * MIB, batch_copies=8),
     "megatron": Format("megatron", flat=True),
     "nanogpt": Format("nanogpt", flat=True, needs_eos=True, narrow=True),
     "llmc": Format("llmc", flat=True, needs_eos=True, sharded=True),

@@ -1,4 +1,5 @@
 import json
+import resource
 import signal
 import struct
 import subprocess
@@ -280,6 +281,18 @@ streamtok.export(*sys.argv[1:], to="arrow", shard_size="2K",
     result = run("export", made("plain"), "-o", dest, "--to", "megatron", "--shuffle", 0, "--memory", "128M", "--json")
     assert json.loads(result.stdout)["rows"] == len(megatron(dest / "train")) == 200
     assert list(dest.parent.iterdir()) == [dest]
+
+
+@pytest.mark.parametrize("to", ["arrow", "parquet", "megatron"])
+def test_a_disk_that_fills_is_exit_1_and_leaves_nothing(made, dest, to):
+    limit = 300 << 10  # above the tokenizer's copy
+
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit if to == "arrow" else 2000,) * 2)
+
+    result = run("export", *[made("ended")] * 20, "-o", dest, "--to", to, preexec_fn=limit_files)
+    assert result.returncode == 1 and "too large" in result.stderr and len(result.stderr.splitlines()) == 1
+    assert not list(dest.parent.iterdir())
 
 
 def test_two_exports_to_one_folder_do_not_mix(made, dest):

@@ -26,6 +26,13 @@ def test_any_memory_gives_the_stable_order_and_leaves_no_file(tmp_path, keys, ru
     assert not list(tmp_path.iterdir())
 
 
+def test_one_giant_document_passes_in_small_batches(tmp_path):
+    rows = pa.record_batch({"ids": [np.zeros(10_000, np.int64)] * 10})
+    keyed = ((rows, np.full(10, 5 if number else 9, np.uint64)) for number in range(30))
+    sizes = [batch.nbytes for batch in Sorter(tmp_path, 10 << 20).sorted(keyed, 1 << 64, 30 * rows.nbytes)]
+    assert max(sizes) < 1.2 * (1 << 20) and sum(sizes) == 30 * rows.nbytes
+
+
 def test_taking_rows_equals_arrow_for_slices_nulls_and_nested_columns():
     rows = pa.record_batch(
         {

@@ -23,7 +23,7 @@ from streamtok.units import MIB, format_budget, format_size
 
 # What a flat format holds in its own way, as order, boundaries and the absence of padding.
 _IMPLIED_COLUMNS = ("input_ids", "sample_id", "sample_ids", "seq_lengths", "window", "attention_mask")
-_PROCESS_BYTES = 72 * MIB  # Python, NumPy and Arrow, with the buffers of the files being written
+_PROCESS_BYTES = 90 * MIB  # Python, NumPy and Arrow, with the buffers of the files being written
 _BATCH_COPIES = 8  # of the largest batch, on its way from a shard to a writer
 _SORT_COPIES = 3
 _LEAST_SORT_BYTES, _MOST_SORT_BYTES = 4 * MIB, 512 * MIB

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import chain, count, pairwise
+from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from streamtok.columns import flat_column, flat_values
+from streamtok.columns import flat_column, flat_values, row_bytes
 from streamtok.dataset.export.spill import Spill
 from streamtok.dataset.export.take import Joiner, Taker
 from streamtok.ragged import Array
@@ -27,10 +28,17 @@ _LEAST_PIECE_BYTES = 64 * KIB  # of a bucket in one run
 _BUCKET_FILL = 0.7  # leaves room for chance
 
 
+@dataclass
+class _Bucket:
+    low: int  # the range of the keys in it
+    high: int
+    size: int = 0
+
+
 class Sorter:
     """Holds `run_bytes` of rows at once, and up to two copies of them."""
 
-    ROW_BYTES = 24  # a key, a place in the order, and what sorting takes
+    ROW_BYTES = 24  # a size, a place in the order, and what sorting takes
 
     def __init__(self, scratch: Path, run_bytes: int) -> None:
         self._paths = (scratch / f"spill-{number}" for number in count())
@@ -51,34 +59,32 @@ class Sorter:
         if run is None:
             return
         if (following := next(batches, None)) is None:
-            order = _keys(run).argsort(kind="stable")
-            step = max(1, MIB * len(order) // self._size(run))
-            take = Taker(run)
-            yield from (take(order[start : start + step]) for start in range(0, len(order), step))
+            yield from _portions(Taker(run), row_bytes(run), _keys(run).argsort(kind="stable"))
             return
         batches = chain([following], batches)
         most = min(_MOST_BUCKETS, self._run_bytes // _LEAST_PIECE_BYTES)
-        buckets = max(4, min(most, int(size / _BUCKET_FILL / self._run_bytes) + 1))
-        width = np.uint64((high - low) // buckets + 1)
-        sizes, ranges = [0] * buckets, [(high, low)] * buckets
-        with closing(Spill(next(self._paths), run.schema, buckets)) as spill:
+        wanted = max(4, min(most, int(size / _BUCKET_FILL / self._run_bytes) + 1))
+        buckets = [_Bucket(high, low) for _ in range(wanted)]
+        width = np.uint64((high - low) // wanted + 1)
+        with closing(Spill(next(self._paths), run.schema, wanted)) as spill:
             while run is not None:
-                take = Taker(run)
-                homes = ((_keys(run) - np.uint64(low)) // width).astype(np.uint16)
-                order = homes.argsort(kind="stable")
-                for bucket, (start, end) in enumerate(pairwise([0, *np.bincount(homes, minlength=buckets).cumsum()])):
-                    piece = take(order[start:end]) if end > start else None
-                    spill.add(piece)
-                    if piece is not None:
-                        least, greatest = ranges[bucket]
-                        ranges[bucket] = min(least, int(_keys(piece).min())), max(greatest, int(_keys(piece).max()))
-                        sizes[bucket] += self._size(piece)
-                del run, take, homes, order, piece
+                self._deal(run, ((_keys(run) - np.uint64(low)) // width).astype(np.uint16), buckets, spill)
+                del run
                 run = self._next_run(batches)
             spill.finish()
-            for bucket in range(buckets):
-                if sizes[bucket]:
-                    yield from self._sorted(spill.read(bucket), *ranges[bucket], sizes[bucket])
+            for number, bucket in enumerate(buckets):
+                if bucket.size:
+                    yield from self._sorted(spill.read(number), bucket.low, bucket.high, bucket.size)
+
+    def _deal(self, run: pa.RecordBatch, homes: Array, buckets: list[_Bucket], spill: Spill) -> None:
+        take, sizes, order = Taker(run), row_bytes(run), homes.argsort(kind="stable")
+        ends = np.bincount(homes, minlength=len(buckets)).cumsum()
+        for bucket, rows in zip(buckets, np.split(order, ends[:-1]), strict=True):
+            spill.add(_portions(take, sizes, rows))
+            if len(rows):
+                keys = _keys(run)[rows]
+                bucket.low, bucket.high = min(bucket.low, int(keys.min())), max(bucket.high, int(keys.max()))
+                bucket.size += int(sizes[rows].sum()) + self.ROW_BYTES * len(rows)
 
     def _next_run(self, batches: Iterator[pa.RecordBatch]) -> pa.RecordBatch | None:
         def run() -> Iterator[pa.RecordBatch]:
@@ -91,6 +97,13 @@ class Sorter:
 
     def _size(self, batch: pa.RecordBatch) -> int:
         return int(batch.nbytes + self.ROW_BYTES * batch.num_rows)
+
+
+def _portions(take: Taker, sizes: Array, rows: Array) -> Iterator[pa.RecordBatch]:
+    """These rows, about a megabyte at a time."""
+    running = sizes[rows].cumsum()
+    cuts = running.searchsorted(np.arange(MIB, running[-1], MIB)) + 1 if len(rows) else []
+    return (take(portion) for portion in np.split(rows, cuts) if len(portion))
 
 
 def _keys(batch: pa.RecordBatch) -> Array:

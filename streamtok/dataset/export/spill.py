@@ -5,9 +5,10 @@ from __future__ import annotations
 import fcntl
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 import pyarrow as pa
@@ -19,41 +20,52 @@ _OFFSET = struct.Struct("<q")
 
 
 class Spill:
-    """Where each piece begins is on disk too, since the pieces grow with the rows."""
-
     def __init__(self, path: Path, schema: pa.Schema, buckets: int) -> None:
         self._path, self._schema, self._buckets = path, schema, buckets
-        self._pieces = 0
         self._file = DirectFile(path)
-        self._offsets = path.with_suffix(".offsets").open("w+b")
-        self._offsets.write(_OFFSET.pack(0))
+        self._batches = _Spans(path.parent)  # of the file's bytes
+        self._pieces = _Spans(path.parent)  # of those batches
 
-    def add(self, piece: pa.RecordBatch | None) -> None:
+    def add(self, piece: Iterable[pa.RecordBatch]) -> None:
         """One piece for each bucket in turn, and then again for the next run."""
-        if piece is not None:
-            self._file.write(piece.serialize())
-        self._offsets.write(_OFFSET.pack(self._file.tell()))
-        self._pieces += 1
+        for batch in piece:
+            self._file.write(batch.serialize())
+            self._batches.end_at(self._file.tell())
+        self._pieces.end_at(self._batches.count)
 
     def finish(self) -> None:
         self._file.finish()
-        self._offsets.flush()
 
     def read(self, bucket: int) -> Iterator[pa.RecordBatch]:
         with self._path.open("rb", buffering=0) as file:
             with suppress(OSError):  # where the file system has no direct reads, cached ones do
                 fcntl.fcntl(file, fcntl.F_SETFL, getattr(os, "O_DIRECT", 0))
-            for piece in range(bucket, self._pieces, self._buckets):
-                start, end = struct.unpack("<2q", os.pread(self._offsets.fileno(), 16, piece * _OFFSET.size))
-                if end > start:
-                    yield pa.ipc.read_record_batch(_read(file.fileno(), start, end), self._schema)
+            for piece in range(bucket, self._pieces.count, self._buckets):
+                for batch in range(*self._pieces[piece]):
+                    yield pa.ipc.read_record_batch(_read(file.fileno(), *self._batches[batch]), self._schema)
 
     def close(self) -> None:
-        self._file.close()
-        with suppress(OSError):
-            self._offsets.close()
-        for path in (self._path, self._path.with_suffix(".offsets")):
-            path.unlink(missing_ok=True)
+        for file in (self._file, self._batches.file, self._pieces.file):
+            with suppress(OSError):  # nothing in a buffer is needed any more
+                file.close()
+        self._path.unlink(missing_ok=True)
+
+
+class _Spans:
+    """Consecutive ranges. They grow with the rows, so they are on disk too."""
+
+    def __init__(self, folder: Path) -> None:
+        self.count = 0
+        self.file = TemporaryFile(dir=folder)  # noqa: SIM115
+        self.file.write(_OFFSET.pack(0))
+
+    def end_at(self, end: int) -> None:
+        self.file.write(_OFFSET.pack(end))
+        self.count += 1
+
+    def __getitem__(self, number: int) -> tuple[int, int]:
+        self.file.flush()
+        return struct.unpack("<2q", os.pread(self.file.fileno(), 2 * _OFFSET.size, number * _OFFSET.size))
 
 
 def _read(descriptor: int, start: int, end: int) -> pa.Buffer:
