@@ -41,7 +41,7 @@ class Chunk:
     format: str  # the module that parses it
     start: int  # offsets in the file's content
     end: int
-    payload: bytes | FileSpan | None  # the content from `digest.block_start(start)` to `end`
+    payload: bytes | FileSpan | pa.Buffer | None  # the content from `digest.block_start(start)` to `end`, or rows
     head: int  # `identity.head_hash` of the content up to `end`
     stored_bytes: int = 0  # of the file as stored, for the progress bar
     checked: int | None = None  # in an archive, the offset up to which checksums have passed
@@ -52,11 +52,12 @@ class Chunk:
     last: bool = False  # an empty chunk ends each reading,
     complete: bool = False  # and says whether nothing was left for the next run
     detail: Any = None  # whatever else the format's parser needs
+    text_bytes: int | None = None  # where the offsets do not tell
 
     @property
     def size(self) -> int:
         """Roughly the bytes of text in it."""
-        return self.end - self.start
+        return self.end - self.start if self.text_bytes is None else self.text_bytes
 
 
 @dataclass(frozen=True)
@@ -76,4 +77,4 @@ class Cutting:
     record_bytes: int  # the largest record that the budget holds
     reader_bytes: int  # what a decompressor or table reader may hold
     find_cut: Callable[[bytes], int | None]  # a safe cut in a window from the middle of a text
-    feeds: Mapping[str, Any] = field(default_factory=dict)  # inputs that are objects, by name
+    feeds: Mapping[str, Any] = field(default_factory=dict)  # inputs that can be read only once, by name

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streamtok import digest
 from streamtok.errors import TooLargeError
 from streamtok.records import Reading
 from streamtok.sources.chunks import Cutting
-from streamtok.sources.windows import Window
+from streamtok.sources.stored import has_changed
+from streamtok.sources.windows import PlainWindow, Window
 from streamtok.units import KIB, MIB
 
 # A text sample above this is cut among workers. It is fixed, because such a sample cannot be skipped if it turns
@@ -54,6 +55,8 @@ class Stretch(NamedTuple):
     long: bool = False
     opens: bool = True
     closes: bool = True
+    detail: Any = None
+    text_bytes: int | None = None
 
 
 @dataclass
@@ -63,9 +66,10 @@ class Cutter:
     cutting: Cutting
     find_cut: Callable[[bytes], int | None] | None = None  # None if records cannot be cut
 
-    def stretches(self, reading: Reading, being_written: Callable[[], bool]) -> Iterator[Stretch]:
+    def stretches(self, reading: Reading) -> Iterator[Stretch]:
         """Cover the content from the reading's position on, but for the last line of a file being written."""
         start, inside = reading.source.position.offset, reading.source.position.inside
+        found, plain = reading.input, isinstance(self.window, PlainWindow)
         whole_bytes = LONG_SAMPLE_BYTES if self.find_cut else self.cutting.record_bytes
         while True:
             self.window.release(digest.block_start(start))
@@ -76,12 +80,12 @@ class Cutter:
             elif end := self._last_end(start, start + min(self.cutting.task_bytes, whole_bytes)):
                 stretch = Stretch(start, end)
             elif record := self._record(start, start + whole_bytes):
-                if not record.terminated and being_written():
+                if not record.terminated and plain and (found.young or has_changed(found)):
                     return
                 stretch = record
             elif not self.find_cut:
                 raise TooLargeError("a record", self._skip_record(start).end - start)
-            elif reading.input.young and self.window.checked is None and not self._skip_record(start).terminated:
+            elif plain and found.young and not self._skip_record(start).terminated:
                 return
             else:
                 stretch = self._piece(start, opens=True)

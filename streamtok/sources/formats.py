@@ -4,28 +4,38 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Iterable, Iterator, Mapping
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, Literal
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 from streamtok import digest
-from streamtok.errors import ArchiveError, InputChangedError, UsageError
+from streamtok.errors import ArchiveError, InputError
 from streamtok.options import Content
 from streamtok.records import Input, Reading, Source
-from streamtok.sources import names
+from streamtok.sources import archives, names, sniff, streams
 from streamtok.sources.chunks import Chunk, Cutting, FileSpan, Parsing
-from streamtok.sources.delimited import NEWLINE, Cutter, Terminator
-from streamtok.sources.identity import HEAD_BYTES, head_hash
-from streamtok.sources.terminators import PARAGRAPH, text_terminator
-from streamtok.sources.windows import PlainWindow, has_changed, is_plain, open_window, reader_bytes
+from streamtok.sources.delimited import NEWLINE, Terminator
+from streamtok.sources.names import is_table as is_table
+from streamtok.sources.stored import changed, has_changed, is_local, open_stored
+from streamtok.sources.terminators import text_terminator
+from streamtok.sources.windows import is_plain, open_window
+from streamtok.units import MIB
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from streamtok.samples import Samples
 
+_URL_BUFFER_BYTES = 16 * MIB
+_UNSEEN_READER_BYTES = 10 * MIB  # holds what zstd and xz need at their usual levels
+
 
 def format_of(found: Input, content: Content) -> str:
-    return content.format or names.format_of(found.name) or "text"
+    """A local file of JSON is opened, to see whether it has a record a line."""
+    declared = names.declared_format(found, content)
+    if declared in ("json", "jsonl") and is_plain(found, content):
+        with suppress(OSError), open(found.path, "rb", buffering=0) as file:  # noqa: PTH123
+            return streams.true_format(found, content, file.read(sniff.SNIFF_BYTES))
+    return declared
 
 
 def terminator_of(found: Input, content: Content) -> Terminator | None:
@@ -37,66 +47,32 @@ def can_read_while_written(found: Input, content: Content) -> bool:
     return is_plain(found, content) and terminator_of(found, content) is not None
 
 
+def is_costly_to_read(found: Input, content: Content) -> bool:
+    """Whether a worker could read the file, and would take real work off the parent by doing so."""
+    return is_local(found) and (not is_plain(found, content) or names.FORMATS[format_of(found, content)].costly)
+
+
 def kept_schema(readings: Iterable[Reading], content: Content, feeds: Mapping[str, Any]) -> pa.Schema | None:
     """The types of the `--keep` columns, for a new dataset."""
     if not content.keep:
         return None
-    import pyarrow as pa
-    from dataclasses import replace
-    from streamtok.sources import fields, kept
+    from streamtok.sources.kept_types import find_types
 
-    records = []
-    for reading in readings:
-        for chunk in read_chunks(reading, Cutting(content, 1 << 18, 1 << 26, 1 << 31, lambda _: None, feeds)):
-            if chunk.payload is not None and len(records) < 1000:
-                records += parse(chunk, Parsing(replace(content, chat=True, pair_field=None, answers_field=None)))[0].values
-            if len(records) >= 1000:
-                break
-    return pa.schema([(path, kept.infer_type(fields.column_of(records[:1000], path))) for path in content.keep])
+    return find_types(readings, content, feeds)
 
 
 def read_chunks(reading: Reading, cutting: Cutting) -> Iterator[Chunk]:
     """The file from the reading's position on. The last chunk is empty, and marked as the last."""
-    found, content, position = reading.input, cutting.content, reading.source.position
-    name = format_of(found, content)
-    terminator = terminator_of(found, content)
-    assert terminator
-    find_cut = None
-    if name == "text":
-        if content.pair_field or content.chat or content.keep:
-            raise UsageError(f"{found.name} is read as plain text, which has no fields. Pass --format if it is not.")
-        find_cut = import_module("streamtok.sources.text").cut_finder(content, cutting.find_cut)
-
-    def being_written() -> bool:
-        return can_read_while_written(found, content) and (found.young or has_changed(found))
-
     try:
-        with open_window(found, content, cutting.reader_bytes) as window:
-            first_bytes = window.read(0, HEAD_BYTES)
-            if reading.source.head and reading.source.head != head_hash(first_bytes, position.offset):
-                raise InputChangedError(found.path)
-            if isinstance(window, PlainWindow) and reading.stop is not None:
-                window.size = reading.stop
-            end = position.offset
-            stored = window.stored_offset(end)
-            for stretch in Cutter(window, terminator, cutting, find_cut).stretches(reading, being_written):
-                end = stretch.end
-                payload = window.payload(digest.block_start(stretch.start), end)
-                before, stored = stored, window.stored_offset(end)
-                yield Chunk(
-                    reading,
-                    name,
-                    payload=payload,
-                    head=head_hash(first_bytes, end),
-                    stored_bytes=stored - before,
-                    checked=window.checked,
-                    **stretch._asdict(),
-                )
-            complete = not isinstance(window, PlainWindow) or end == found.size
-            yield Chunk(reading, name, end, end, None, head_hash(first_bytes, end), last=True, complete=complete)
+        if is_table(reading.input, cutting.content):
+            from streamtok.sources import tables
+
+            yield from tables.read_chunks(reading, cutting)
+        else:
+            yield from streams.read_chunks(reading, cutting)
     except ArchiveError:
-        if has_changed(found):
-            raise InputChangedError(found.path) from None
+        if has_changed(reading.input):
+            raise changed(reading.input) from None
         raise
 
 
@@ -104,56 +80,59 @@ def parse(chunk: Chunk, parsing: Parsing) -> tuple[Samples, int]:
     """The samples of a chunk that has a payload, and what it adds to its file's digest."""
     data = chunk.payload.read() if isinstance(chunk.payload, FileSpan) else chunk.payload
     assert data is not None
+    if names.FORMATS[chunk.format].table:
+        from streamtok.sources import table_rows
+
+        return table_rows.parse(data, parsing), chunk.detail
     body = memoryview(data)[chunk.start - digest.block_start(chunk.start) :]
     if chunk.start == 0 and data.startswith(codecs.BOM_UTF8):
         body = body[len(codecs.BOM_UTF8) :]
-    samples = import_module(f"streamtok.sources.{chunk.format}").parse(body, chunk, parsing)
-    return samples, digest.gain(data, chunk.start)
+    return names.module_of(chunk.format).parse(body, chunk, parsing), digest.gain(data, chunk.start)
 
 
 def check_through(found: Input, content: Content, offset: int) -> None:
     """Raise `ArchiveError` unless the checksums that cover the content up to `offset` pass."""
     with open_window(found, content) as window:
-        at = 0
-        while window.checked is not None and window.checked < offset:
-            at += 1 << 20
-            window.release(at)
-            if not window.read(at, at + 1):
-                return
+        streams.check_window(window, offset)
 
 
-def growth(found: Input, source: Source, content: Content) -> Literal["ended", "extended", "undecided"]:
+def growth(found: Input, source: Source, content: Content) -> streams.Growth:
     """What the content that follows did to the converted last record, which had no terminator."""
-    terminator = terminator_of(found, content)
-    assert source.loose_start
-    if terminator is None or terminator.pattern is None:
-        return "extended"
-    start = max(source.loose_start.offset, source.position.offset - terminator.longest)
-    old = source.position.offset - start
     with open_window(found, content) as window:
-        window.release(start)
-        data = window.read(start, source.position.offset + 2 * terminator.longest)
-    if match := terminator.pattern.search(data):
-        # Half a separator was converted as text; but a paragraph's own last newline was not.
-        ended = not data[old : match.start()].strip(b"\r") if terminator is PARAGRAPH else match.start() == old
-        return "ended" if ended else "extended"
-    return "undecided" if terminator is PARAGRAPH and not data[old:].strip() else "extended"
+        return streams.growth(window, found, source, content)
 
 
 def is_unfinished(found: Input, source: Source) -> bool:
-    """Whether records remain although the source's digest covers all of the content."""
-    return source.position.inside
+    """Whether records may remain although the source's digest covers all of the content."""
+    # A table's digest covers the whole file from its first row on, and the name alone need not say that it is one.
+    return source.position.inside or (not source.complete and source.loose_start is None)
 
 
 def line_word(found: Input, content: Content) -> str:
     """What `Samples.lines` counts in this file."""
-    return "line"
+    return "row" if is_table(found, content) else "item" if found.name.startswith(names.ITERATOR) else "line"
 
 
 def estimate(reading: Reading, content: Content) -> tuple[int | None, int | None, int]:
     """The stored bytes and roughly the text that remain (None if unknown), and the memory that the reader needs."""
     found, done = reading.input, reading.source.position.offset
+    stored = None if found.size < 0 else found.size
+    reader = _URL_BUFFER_BYTES if names.is_url(found.path) else 0
+    if is_table(found, content):
+        from streamtok.sources import tables
+
+        with suppress(InputError):  # reading it will say why, in its turn
+            text, needed = tables.estimate(reading, content)
+            return None if found.once else stored, text, reader + needed
+        return stored, stored, reader
     if is_plain(found, content):
         left = (found.size if reading.stop is None else reading.stop) - done
         return left, left, 0
-    return found.size, max(found.size, 4 * found.size - done), reader_bytes(found)
+    compression = names.compression_of(found.name)
+    if compression and found.once:
+        reader += _UNSEEN_READER_BYTES
+    elif compression:
+        with open_stored(found, jumps=True) as file:
+            reader += archives.reader_bytes(file, compression, can_jump=is_local(found))
+    text = stored and max(stored, (4 if compression else 1) * stored - done)
+    return stored, text, reader

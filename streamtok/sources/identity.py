@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from xxhash import xxh3_64_intdigest
 
 from streamtok import digest
-from streamtok.sources.windows import Window
 from streamtok.units import MIB
+
+if TYPE_CHECKING:
+    from streamtok.sources.windows import Window
 
 HEAD_BYTES = 4096
 
@@ -29,7 +32,7 @@ def prefix_digests(window: Window, lengths: Iterable[int]) -> Iterator[tuple[int
     for length in sorted(set(lengths)):
         while offset < length:
             end = min(length, digest.block_start(offset) + MIB)
-            window.release(digest.block_start(offset))
+            window.release(digest.block_start(offset) - digest.BLOCK)  # a reader that goes on looks back a little
             data = window.read(digest.block_start(offset), end)
             if digest.block_start(offset) + len(data) < end:
                 return

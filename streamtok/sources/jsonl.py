@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from streamtok.records import Reading
 from streamtok.samples import Samples
-from streamtok.sources.chunks import Chunk, Parsing
+from streamtok.sources.chunks import Chunk, Cutting, Parsing
+from streamtok.sources.delimited import NEWLINE, Cutter, Stretch
 from streamtok.sources.json_records import parse_values, trimmed
+from streamtok.sources.windows import Window
+
+
+def stretches(window: Window, head: bytes, reading: Reading, cutting: Cutting) -> Iterator[Stretch]:
+    return Cutter(window, NEWLINE, cutting).stretches(reading)
 
 
 def parse(body: memoryview, chunk: Chunk, parsing: Parsing) -> Samples:

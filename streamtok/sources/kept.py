@@ -24,7 +24,7 @@ _DEEPEST = 32  # Arrow's readers refuse types nested much deeper
 def infer_type(values: Sequence[Any], depth: int = 0) -> pa.DataType:
     """The type of the first value that is not null, widened by those of its kind. With none, text."""
     kind = next((type(value) for value in values if value is not None), str) if depth < _DEEPEST else str
-    alike = [value for value in values if type(value) is kind]
+    alike: list[Any] = [value for value in values if type(value) is kind]
     if kind is list:
         return pa.list_(infer_type(list(chain.from_iterable(alike)), depth + 1))
     if kind is dict:

@@ -11,6 +11,7 @@ from streamtok.sources.delimited import NEWLINE, Terminator
 _BLANK_LINE_BYTES = 1024
 BLANK_LINE = rb"[ \t]{0,%d}" % _BLANK_LINE_BYTES
 PARAGRAPH = Terminator(re.compile(rb"\n%s\r?\n" % BLANK_LINE), _BLANK_LINE_BYTES + 4)
+CSV_ROW = Terminator(re.compile(rb"\r\n?|\n"), 2)  # outside quotes
 
 
 def text_terminator(content: Content) -> Terminator:

@@ -3,22 +3,35 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from streamtok.errors import UsageError
 from streamtok.options import Content
 from streamtok.ragged import Array, Ragged
+from streamtok.records import Reading
 from streamtok.samples import Samples
-from streamtok.sources.chunks import Chunk, Parsing
+from streamtok.sources.chunks import Chunk, Cutting, Parsing
+from streamtok.sources.delimited import Cutter, Stretch
+from streamtok.sources.sniff import refuse_json_as_text
 from streamtok.sources.terminators import BLANK_LINE, text_terminator
 from streamtok.sources.utf8 import encoding_problem, is_utf8
+from streamtok.sources.windows import Window
 
 _LEADING_BLANK_LINES = re.compile(rb"\A(?:%s\n)+" % BLANK_LINE)
 # Bytes that a whitespace character can start with, and end with.
 _SPACES = [chr(point).encode() for point in range(0x3001) if chr(point).isspace()]
 _STARTS_SPACE = np.bincount([space[0] for space in _SPACES], minlength=256).astype(bool)
 _ENDS_SPACE = np.bincount([space[-1] for space in _SPACES], minlength=256).astype(bool)
+
+
+def stretches(window: Window, head: bytes, reading: Reading, cutting: Cutting) -> Iterator[Stretch]:
+    name, content = reading.input.name, cutting.content
+    refuse_json_as_text(name, head, content)
+    if head and (content.pair_field or content.chat or content.keep):
+        raise UsageError(f"{name} is read as plain text, which has no fields. Pass --format if it is not.")
+    return Cutter(window, text_terminator(content), cutting, cut_finder(content, cutting.find_cut)).stretches(reading)
 
 
 def cut_finder(content: Content, find_cut: Callable[[bytes], int | None]) -> Callable[[bytes], int | None] | None:
@@ -52,7 +65,8 @@ def parse(body: memoryview, chunk: Chunk, parsing: Parsing) -> Samples:
     if content.unit == "line" and not content.separator and valid and not chunk.long:
         return _lines(data)
 
-    texts, lines, bad = [], [], {}
+    texts, bad = [], {}
+    lines: list[int] = []
     line = at = 0
     for start, text in [(0, data)] if whole_file else _split(data, chunk, content):
         is_piece = not (chunk.opens and chunk.closes)

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import codecs
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import BinaryIO, Protocol
+from functools import partial
+from typing import Any, BinaryIO, Protocol
 
 from streamtok import digest
-from streamtok.errors import InputChangedError, UsageError
+from streamtok.errors import InputChangedError, InputError
 from streamtok.options import Content
 from streamtok.records import Input
-from streamtok.sources import archives, names
+from streamtok.sources import archives, names, sniff
 from streamtok.sources.chunks import FileSpan
+from streamtok.sources.identity import HEAD_BYTES
+from streamtok.sources.stored import has_changed as has_changed
+from streamtok.sources.stored import is_local, open_stored
+from streamtok.units import MIB
+
+_REMOTE_EDGE_BYTES = MIB
 
 
 class Window(Protocol):
@@ -61,8 +69,8 @@ class PlainWindow:
 
 
 class StreamWindow:
-    def __init__(self, pieces: archives.Pieces, file: BinaryIO) -> None:
-        self.checked: int | None = 0
+    def __init__(self, pieces: archives.Pieces, file: BinaryIO, *, has_checksums: bool) -> None:
+        self.checked: int | None = 0 if has_checksums else None
         self._pieces = pieces
         self._file = file
         self._buffer = bytearray()
@@ -93,41 +101,63 @@ class StreamWindow:
         return self._file.tell()
 
 
-def has_changed(found: Input) -> bool:
-    """Whether the file is no longer as the run found it."""
-    try:
-        status = os.stat(found.path)  # noqa: PTH116
-    except FileNotFoundError:
-        return True
-    return (status.st_size, status.st_mtime_ns) != (found.size, found.mtime_ns)
+def encoding_of(found: Input, content: Content) -> str:
+    return "utf-8" if found.name.startswith(names.ITERATOR) or names.is_table(found, content) else content.encoding
 
 
 def is_plain(found: Input, content: Content) -> bool:
     """Whether the stored bytes are the content, and can be read at any offset."""
-    return names.compression_of(found.name) is None
-
-
-def reader_bytes(found: Input) -> int:
-    """The memory that decompressing this file will take, as far as its start tells."""
-    if names.compression_of(found.name) != "zstd":
-        return 0
-    with _open(found) as file:
-        return archives.zstd_window(file.read(archives.ZSTD_HEADER_BYTES))
+    return is_local(found) and not names.compression_of(found.name) and encoding_of(found, content) == "utf-8"
 
 
 @contextmanager
-def open_window(found: Input, content: Content, memory: int | None = None) -> Iterator[Window]:
-    with _open(found) as file:
-        if compression := names.compression_of(found.name):
-            yield StreamWindow(archives.decompress(file, compression, found.name, memory), file)
-        else:
+def open_window(
+    found: Input, content: Content, memory: int | None = None, feeds: Mapping[str, Any] | None = None
+) -> Iterator[Window]:
+    """A table's content is its bytes; behind a URL only its ends, so that it is not fetched whole to be recognised."""
+    table = names.is_table(found, content)
+    with open_stored(found, feeds, jumps=table) as file:
+        if is_plain(found, content):
             yield PlainWindow(file, found.path, found.size)
+            return
+        pieces: archives.Pieces
+        if compression := names.compression_of(found.name):
+            sniff.refuse_pointer(found.name, file.peek(HEAD_BYTES))  # type: ignore[attr-defined]
+            pieces = archives.decompress(file, compression, found.name, memory)
+        elif table and found.size > 2 * _REMOTE_EDGE_BYTES:
+            pieces = _edges(file, found.size)
+        else:
+            pieces = iter(partial(file.read, archives.PIECE_BYTES), b"")
+        if encoding_of(found, content) != "utf-8":
+            pieces = _transcoded(pieces, found.name, content)
+        yield StreamWindow(pieces, file, has_checksums=compression is not None)
 
 
-def _open(found: Input) -> BinaryIO:
+def _edges(file: BinaryIO, size: int) -> archives.Pieces:
+    yield file.read(_REMOTE_EDGE_BYTES) + size.to_bytes(8, "little")
+    file.seek(size - _REMOTE_EDGE_BYTES)
+    yield file.read(_REMOTE_EDGE_BYTES)
+
+
+def _transcoded(pieces: archives.Pieces, name: str, content: Content) -> archives.Pieces:
+    decoder = codecs.getincrementaldecoder(content.encoding)()
+    taken = lines = 0
     try:
-        return open(found.path, "rb")  # noqa: PTH123
-    except FileNotFoundError:
-        raise InputChangedError(found.path) from None
-    except PermissionError:
-        raise UsageError(f"{found.name}: permission denied. Make it readable, or leave it out.") from None
+        for piece in pieces:
+            if piece:
+                if not taken:
+                    sniff.refuse_disguise(name, piece, content)
+                taken += len(piece)
+                piece = decoder.decode(piece).encode()
+                lines += piece.count(b"\n")
+            yield piece
+        yield decoder.decode(b"", final=True).encode()
+    except UnicodeError as error:
+        offset = 0
+        if isinstance(error, UnicodeDecodeError):
+            offset = taken - len(error.object) + error.start
+            lines += error.object[: error.start].decode(error.encoding, errors="ignore").count("\n")
+        raise InputError(
+            f"{name} line {lines + 1}: byte {offset} is not {content.encoding} ({getattr(error, 'reason', error)}). "
+            "Pass --encoding with the file's encoding."
+        ) from None
