@@ -21,6 +21,7 @@ from scripts.benchmark.harness import MIB, ROOT, Bench, Command, megabytes, row,
 
 PARTS_A_COPY = 2
 COPIES = (1, 8)  # of the corpus
+CORES = (16, 96, 1000)
 CASES = {
     "gpt2": ("gpt2", {}),
     "gpt2-packed": ("gpt2", {"pack": 2048}),
@@ -69,10 +70,18 @@ def run(bench: Bench) -> None:
             row(case, size, PARTS_A_COPY * copies, *cost, 100 * cost.serial / sum(cost))
 
     table("Case", "Serial: fixed, s", "Serial, ms a GB", "Parallel, s a GB", "Serial share of each further GB, %")
+    models = {}
     for case, ((small, less), (large, more)) in costs.items():
         serial = (more.serial - less.serial) / (large - small)
         whole = (sum(more) - sum(less)) / (large - small)
-        row(case, less.serial - serial * small, 1e3 * serial, whole - serial, 100 * serial / whole)
+        fixed = less.serial - serial * small
+        row(case, fixed, 1e3 * serial, whole - serial, 100 * serial / whole)
+        models[case] = fixed, max(serial, 0), whole - serial  # noise can outweigh the serial cost of a few GB
+
+    table("Projection, minutes", *(f"{cores:,} cores" for cores in CORES))
+    for case, (fixed, serial, parallel) in models.items():
+        for size in (1_000, 100_000):
+            row(f"{case}, {size // 1000} TB", *((fixed + size * (serial + parallel / cores)) / 60 for cores in CORES))
 
     if bench.wants("memory"):
         _merge_memory(bench)
