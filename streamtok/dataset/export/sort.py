@@ -102,7 +102,7 @@ class Sorter:
 def _portions(take: Taker, sizes: Array, rows: Array) -> Iterator[pa.RecordBatch]:
     """These rows, about a megabyte at a time."""
     running = sizes[rows].cumsum()
-    cuts = running.searchsorted(np.arange(MIB, running[-1], MIB)) + 1 if len(rows) else []
+    cuts = running.searchsorted(np.arange(MIB, running.max(initial=0), MIB)) + 1
     return (take(portion) for portion in np.split(rows, cuts) if len(portion))
 
 
