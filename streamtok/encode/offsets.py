@@ -20,7 +20,7 @@ from streamtok.ragged import Array, Ragged, offsets_of
 if TYPE_CHECKING:
     from streamtok.encode.encoder import Encoder
 
-_BLOCK_BYTES = 1 << 16  # of text at a time: the temporary arrays take some 50 times this
+_BLOCK_BYTES = 1 << 16  # of text at a time: the temporary arrays take up to 50 times this
 _PROBES = ("The river, it's said, ran  1984 km.", "a\nb\tc - d_e (f)")
 
 
@@ -48,8 +48,10 @@ class Tracer:
             spans = traced.values[ids.offsets[start] : ids.offsets[end]]
             if texts.offsets[end] - texts.offsets[start] > 2 * _BLOCK_BYTES:
                 traced.lost[start] = not self._trace_long(texts[start], ids[start], spans, loose)
-            else:
-                traced.lost[start:end] = self._trace(_slice(texts, start, end), _slice(ids, start, end), spans, loose)
+                continue
+            block = _slice(texts, start, end), _slice(ids, start, end)
+            if loose or not self._trace_verbatim(*block, spans):
+                traced.lost[start:end] = self._trace(*block, spans, loose)
         return traced
 
     def overlapping(self, texts: Ragged, ids: Ragged, stretches: Ragged) -> Traced:
@@ -79,6 +81,24 @@ class Tracer:
                 return bounds
         return None
 
+    def _trace_verbatim(self, texts: Ragged, ids: Ragged, spans: Array) -> bool:
+        """A shortcut to what `_trace` gives, with no work for each character. False where it does not apply."""
+        trails = _trail_bytes(texts)
+        ids = Ragged(ids.values.astype(np.intp), ids.offsets)
+        if (bounds := self._verbatim_bounds(texts, ids, trails)) is None:
+            return False
+        starts = bounds[:-1] + self._weights.of_tokens(ids.values, LEADING)
+        ends = bounds[1:] - self._weights.of_tokens(ids.values, TRAILING)
+        blank = np.flatnonzero(starts >= ends)
+        starts[blank], ends[blank] = bounds[blank], bounds[blank + 1]
+        firsts = texts.offsets[:-1] - trails.searchsorted(texts.offsets[:-1])
+        for column, places in enumerate((starts, ends)):
+            # Each text's first character and each trailing byte lowers the places from some token on.
+            drops = np.bincount(places.searchsorted(trails + column), minlength=len(places) + 1)
+            np.add.at(drops, ids.offsets[:-1], np.diff(firsts, prepend=0))
+            spans[:, column] = places - drops.cumsum()[:-1]
+        return True
+
     def _trace_long(self, text: Array, ids: Array, spans: Array, loose: bool) -> bool:
         """A block at a time. Each begins at a token of the one before that began cleanly, with a character."""
         at = token = characters = 0
@@ -99,8 +119,8 @@ class Tracer:
                 return not lost
             if loose:
                 self._trace(*pair, found, False, cut=True)
-            clean = (found[1:, 0] >= found[:-1, 1]) & (found[1:, 1] < len(block) * 7 // 8)
-            clean = np.flatnonzero(clean & (self._weights.of_tokens(some[1:]) > 0)) + 1
+            apart = (found[1:, 0] >= found[:-1, 1]) & (found[1:, 1] < len(block) * 7 // 8)
+            clean = np.flatnonzero(apart & (self._weights.of_tokens(some[1:]) > 0)) + 1
             if len(clean) == 0:
                 size *= 2
                 continue
@@ -152,7 +172,8 @@ class Tracer:
             gap_end = np.minimum(owners.take(weight_before, mode="clip"), high)
             gap_start = np.maximum(owners.take(weight_before - 1, mode="clip") + 1, low) * (weight_before > 0)
             start = gap_end - (blanks_before[through] - blanks_before[tokens])
-            return np.minimum(np.maximum(start, np.maximum(gap_start, low)), gap_end)
+            clipped: Array = np.minimum(np.maximum(start, np.maximum(gap_start, low)), gap_end)
+            return clipped
 
         starts, ends = start_of(which, before[which]), start_of(which + 1, before[which] + weights[which])
         blank = weights[which] == 0

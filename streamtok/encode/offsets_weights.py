@@ -83,8 +83,8 @@ class Weights:
             self._tokens = np.pad(self._tokens, ((0, 0), (0, more + (1 << 12))), constant_values=-1)
         values: Array = self._tokens[measure].take(ids)
         if values.min(initial=0) < 0:
-            for id_ in np.unique(ids[values < 0]).tolist():
-                self._tokens[:, id_] = self._measure(id_)
+            new = list(set(ids[values < 0].tolist()))
+            self._tokens[:, new] = np.array([self._measure(id_) for id_ in new]).T
             values = self._tokens[measure].take(ids)
         return values
 
@@ -119,7 +119,7 @@ class Weights:
         elif byte or self.byte_level:
             text = chr(int(byte[1], 16)) if byte else text.translate(_BYTE_OF)
             blanks = _ASCII_SPACES
-            weight, size = len(text) - sum(map(text.count, blanks)), len(text)
+            weight, size = len(b"".join(text.encode("latin-1", "replace").split())), len(text)
         else:
             weight, size = self.of_form(text), len(text.encode())
         return weight, len(text) - len(text.lstrip(blanks)), len(text) - len(text.rstrip(blanks)), size

@@ -61,6 +61,8 @@ def _turns(record: dict[str, Any], name: str, role: str) -> list[Message]:
 
 
 def _messages(value: Any, name: str) -> list[Message]:
+    if isinstance(value, str) and value.startswith("["):  # as in CSV
+        value = _parsed(value, f'field "{name}"')
     if not isinstance(value, list) or not value:
         raise BadConversation(f'field "{name}" is not a list of one or more messages. Mend the record')
     return [

@@ -61,7 +61,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         blocks = [*tree.find_all(_BUFFERING), *(loop for loop in tree.find_all(nodes.For) if loop.recursive)]
         for output in {id(output): output for block in blocks for output in block.find_all(nodes.Output)}.values():
             output.nodes = [_through("_buffer", child) for child in output.nodes]
-        return self.from_string(tree.set_environment(self))
+        tree.set_environment(self)
+        return self.from_string(tree)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         """`message.role` and `loop.first` are most of what templates do, and the general checks are slow."""
@@ -171,5 +172,5 @@ def size_of(value: Any, enough: float = float("inf")) -> int:
     return size
 
 
-def _through(name: str, node: nodes.Expr) -> nodes.Expr:
+def _through(name: str, node: nodes.Node) -> nodes.Expr:
     return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamtok.columns import POOL, flat_column, list_column, row_bytes
-from streamtok.ragged import Array, Ragged, gather, offsets_of
+from streamtok.ragged import Array, Ragged, gather, offsets_of, ranges
 from streamtok.rows.recipe import IGNORED, Recipe
 
 BATCH_BYTES = 1 << 20
@@ -187,10 +187,13 @@ class Rows:
             return list_column(Ragged(np.repeat(np.tile(np.array(values, np.int8), len(rows)), lengths), offsets))
 
         untouched = len(segments) == 1 and recipe.max_length is None
-        gathered = {
-            name: pool[starts[0] : starts[0] + offsets[-1]] if untouched else gather(pool, starts, lengths)
-            for name, pool in pools.items()
-        }
+        if untouched:
+            gathered = {name: pool[starts[0] : starts[0] + offsets[-1]] for name, pool in pools.items()}
+        elif len(pools) == 1:
+            gathered = {name: gather(pool, starts, lengths) for name, pool in pools.items()}
+        else:
+            places = ranges(starts, lengths)
+            gathered = {name: pool.take(places, axis=0) for name, pool in pools.items()}
         ids = list_column(Ragged(gathered.pop("input_ids"), offsets))
         columns = {"input_ids": ids, "sample_id": flat_column(self._numbers[samples])}
         if recipe.has_windows:
@@ -223,7 +226,7 @@ class Rows:
 
 
 def lengths_with_eos(text: Ragged, recipe: Recipe) -> Array:
-    return _without_eos(text, recipe) + (recipe.text_eos is not None)
+    return _without_eos(text, recipe) + int(recipe.text_eos is not None)
 
 
 def _without_eos(text: Ragged, recipe: Recipe) -> Array:

@@ -113,7 +113,7 @@ def _unguarded_names(tree: nodes.Template) -> set[str]:
     """The variables that the template reads, and never sets, tests or gives a default."""
     guards = [node.node for node in tree.find_all(nodes.Test)]
     guards += [node.node for node in tree.find_all(nodes.Filter) if node.name in ("default", "d") and node.node]
-    guards += [node.test for node in tree.find_all((nodes.If, nodes.CondExpr))]
+    guards += [node.test for node in tree.find_all(nodes.If)] + [node.test for node in tree.find_all(nodes.CondExpr)]
     guards += [node.left for node in tree.find_all((nodes.Or, nodes.And))]
     guards += [name for name in tree.find_all(nodes.Name) if name.ctx != "load"]
     return {name.name for name in tree.find_all(nodes.Name)} - {n.name for n in guards if isinstance(n, nodes.Name)}

@@ -112,6 +112,16 @@ def test_a_long_text_traced_in_blocks_has_the_spans_of_one_block(monkeypatch, na
     assert spans_of(name, texts, loose=loose) == whole
 
 
+@pytest.mark.parametrize("name", ["bytelevel", "llama3", "roberta"])
+def test_the_shortcut_for_verbatim_tokens_gives_the_spans_of_the_long_way(monkeypatch, name):
+    texts = [text for text in mixed_texts() if "<mask>" not in text]  # it swallows spaces, which rules the shortcut out
+    with monkeypatch.context() as patch:
+        patch.setattr(loaded(name)[1], "_trace", None)
+        short = spans_of(name, texts)
+    monkeypatch.setattr(offsets.Tracer, "_trace_verbatim", lambda *_: False)
+    assert spans_of(name, texts) == short
+
+
 @pytest.mark.parametrize("name", ["bytelevel", "llama3"])
 def test_the_shortcut_for_verbatim_tokens_finds_the_overlaps_that_spans_do(name):
     texts, rng, (encoder, tracer) = mixed_texts(), random.Random(0), loaded(name)

@@ -86,7 +86,7 @@ def test_every_usual_shape_of_record_gives_the_same_row(tmp_path):
     records = [{"messages": [user, assistant | {"tool_calls": None}], "tools": None}, {"conversations": sharegpt}]
     records += [{"prompt": "Why?", "completion": "So."}, {"prompt": [user], "completion": [assistant]}]
     rows, _ = chat(tmp_path, records)
-    rows += chat(tmp_path, [{"a": {"b": sharegpt}}], field="a.b")[0]
+    rows += chat(tmp_path, [{"a": {"b": json.dumps(sharegpt)}}], field="a.b")[0]
     assert each(rows) == [bare(f"<|begin_of_text|>user:\nWhy?{EOT}\nassistant:\nSo.{EOT}\n", "llama3")] * 5
     assert [trained(row) for row in rows] == [["So." + EOT]] * 5
 
@@ -235,7 +235,7 @@ def test_trl_takes_a_step_on_packed_conversations(tmp_path):
 
     rows, _ = chat(tmp_path, many(12), pack=400, layout="datasets")
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=1000, **sizes))
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=max(flat(rows)) + 9, **sizes))
     before = model.lm_head.weight.detach().clone()
     packed = {"padding_free": True, "packing": False, "max_length": None}
     small = {"max_steps": 1, "per_device_train_batch_size": 2, "use_cpu": True, "bf16": False, "report_to": "none"}
