@@ -93,7 +93,7 @@ def claim_process() -> None:
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     with suppress(AttributeError):
         # Buffers of a task's size are reused rather than faulted in afresh; larger ones go straight back.
-        for parameter, value in ((_M_MMAP_THRESHOLD, 3 * MIB), (_M_TRIM_THRESHOLD, 12 * MIB), (_M_ARENA_MAX, 1)):
+        for parameter, value in ((_M_MMAP_THRESHOLD, 3 * MIB), (_M_TRIM_THRESHOLD, 8 * MIB), (_M_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(parameter, value)
 
 

@@ -1,4 +1,4 @@
-"""Load the tokenizer where the budget allows, measure it, and settle on a plan: a pool, or this process alone."""
+"""Load the tokenizer where the budget allows, measure it, and settle on a plan: a pool, or threads in this process."""
 
 from __future__ import annotations
 
@@ -16,14 +16,18 @@ from streamtok.errors import BudgetError
 from streamtok.options import Content, Run
 from streamtok.pipeline.budget import MemoCost, Needs, Plan, choose_plan, is_parent_bound, least_budget
 from streamtok.pipeline.pool import Pool
-from streamtok.pipeline.worker import Hello, Worker
+from streamtok.pipeline.threads import Threads
 from streamtok.pipeline.workload import Workload
 from streamtok.units import MIB, format_budget, format_size
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from streamtok.pipeline.worker import Hello
+
 _ROW_TOKEN_BYTES = 4
+# Compiling the memo is done once for each installation, so a job need repay only this share of it.
+_COMPILING_SHARE = 0.2
 
 
 class Crew:
@@ -37,99 +41,105 @@ class Crew:
         self._run = replace(run, workers=0) if multiprocessing.current_process().daemon else run
         here = machine.inspect_machine()
         self._machine = replace(here, cores=run.cores or here.cores)
-        self._pool = Pool(spec, content)
-        self._local: Worker | None = None
+        self._hands: Pool | Threads = Pool(spec, content)
 
     def __enter__(self) -> Crew:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pool.close()
-        self._local = None
+        self._hands.close()
 
     def start(self, workload: Workload, kept: pa.Schema | None) -> Hello:
+        """Nothing is loaded that surely cannot fit, and no more workers start than surely do."""
         self.workload = workload
         low, high = self._spec.load_bytes
-        machine.trim_heap()
-        self._needs = Needs(
-            parent_bytes=machine.resident_bytes() - self._caller_bytes,
-            load_bytes=high,
-            tokenizer_bytes=high,
-            input_bytes=workload.text_bytes,
-            engine_rate=(40 if footprint.is_v1() else 3) * MIB,
-            costly_bytes=workload.costly_bytes,
-            whole_bytes=workload.whole_bytes,
-            reader_bytes=workload.reader_bytes,
-            row_bytes=(self._content.pack or self._content.max_length or 0) * _ROW_TOKEN_BYTES,
-        )
-        # Nothing is loaded that surely cannot fit, and no more workers start than surely do.
-        hopeful = replace(self._needs, load_bytes=low, tokenizer_bytes=low // 3)
-        if not choose_plan(hopeful, self._machine, self._run):
+        self._needs = cautious = self._needs_before_loading(workload)
+        hopeful = replace(cautious, load_bytes=low, tokenizer_bytes=low // 3)
+        if not self._plan(hopeful):
             raise self._refusal()
-        has_memo = self._compile_memo(hopeful)
-        cautious = choose_plan(self._needs, self._machine, self._run)
-        hello = self._load(cautious.workers if cautious else min(self._run.workers or 0, 1))
+        memo_code = self._memo_code(hopeful)
+        likely = replace(cautious, load_bytes=(low + high) // 2, tokenizer_bytes=(low + high) // 4)
+        likely_plan = self._plan(replace(likely, memo=_memo_cost(0) if memo_code else None))
+        if likely_plan and likely_plan.workers:
+            sure_plan = self._plan(replace(likely, load_bytes=high))
+            hello = self._load(max(1, min(likely_plan.workers, sure_plan.workers if sure_plan else 0)))
+        else:
+            hello = self._load(1 if self._run.workers else 0)
 
-        memo = _memo_cost(pays_from) if has_memo and (pays_from := hello.traits.memo_pays_from) else None
+        pays_from = hello.traits.memo_pays_from
         self._needs = replace(
-            self._needs, load_bytes=hello.load_bytes, tokenizer_bytes=hello.tokenizer_bytes, memo=memo
+            cautious,
+            load_bytes=hello.load_bytes,
+            tokenizer_bytes=hello.tokenizer_bytes,
+            engine_rate=int(pays_from * 3.5) if pays_from else cautious.engine_rate,
+            memo=_memo_cost(pays_from) if memo_code and pays_from else None,
         )
-        plan = choose_plan(self._needs, self._machine, self._run)
+        # Once this process has held a tokenizer it never quite gives that memory back, so it keeps the work.
+        plan = self._plan(self._needs, replace(self._run, workers=0) if isinstance(self._hands, Threads) else None)
         if plan is None:
             raise self._refusal()
         self.plan = plan
         self._load(plan.workers)
-        (self._local or self._pool).configure(plan, kept)
+        self._hands.configure(plan, kept, memo_code if plan.memo_bytes else None)
         return hello
 
     @property
     def advice(self) -> list[str]:
-        plan, cores = self.plan, self._machine.cores
-        if self._run.workers is None and plan.workers < cores - 1 and is_parent_bound(plan, self._needs):
-            return [
-                f"One process can feed {plan.workers} workers with this input. Pass --ray to use all {cores} cores."
-            ]
+        workers, cores = self.plan.workers, self._machine.cores
+        if self._run.workers is None and 0 < workers < cores - 1 and is_parent_bound(self.plan, self._needs):
+            return [f"One process can feed {workers} workers with this input. Pass --ray to use all {cores} cores."]
         return []
 
     @property
     def replaced_workers(self) -> int:
-        return self._pool.replaced
+        return self._hands.replaced
 
     def submit(self, method: str, *arguments: Any) -> Future[Any]:
         """Call a method of `Worker`."""
-        if self._local is None:
-            return self._pool.submit(method, *arguments)
-        future: Future[Any] = Future()
-        future.set_result(getattr(self._local, method)(*arguments))
-        return future
+        return self._hands.submit(method, *arguments)
 
     def budget_for(self, suffices: Callable[[Plan], bool]) -> str:
         return format_budget(least_budget(self._needs, self._machine.cores, self._run, suffices))
 
-    def _compile_memo(self, needs: Needs) -> bool:
-        """Whether the memo's loops are at hand. They are compiled now, with the budget to themselves, or not at all."""
-        if costs.is_compiled():
-            return True
-        # Compiling is done once for each installation, so a job need not repay all of it.
-        worthwhile = _memo_cost(int(needs.engine_rate * costs.COMPILE_SECONDS / 8))
-        plan = choose_plan(replace(needs, memo=replace(worthwhile, gain=10)), self._machine, self._run)
-        if not (plan and plan.memo_bytes and needs.parent_bytes + costs.COMPILE_BYTES <= plan.budget):
-            return False
-        costs.machine_code()
-        return True
+    def _plan(self, needs: Needs, run: Run | None = None) -> Plan | None:
+        return choose_plan(needs, self._machine, run or self._run)
+
+    def _needs_before_loading(self, workload: Workload) -> Needs:
+        content, high = self._content, self._spec.load_bytes[1]
+        machine.trim_heap()
+        needs = Needs(
+            parent_bytes=machine.resident_bytes() - self._caller_bytes,
+            load_bytes=high,
+            tokenizer_bytes=high,
+            input_bytes=workload.text_bytes,
+            engine_rate=(40 if footprint.is_v1() else 4) * MIB,
+            costly_bytes=workload.costly_bytes,
+            whole_bytes=workload.whole_bytes,
+            reader_bytes=workload.reader_bytes,
+            row_bytes=(content.pack or content.max_length or 0) * _ROW_TOKEN_BYTES,
+        )
+        if content.chat or content.offsets or content.answers_field:
+            # Much of this work holds the interpreter's lock.
+            return replace(needs, most_rate=30 * MIB, thread_gain=0.1)
+        return needs
+
+    def _memo_code(self, needs: Needs) -> bytes | None:
+        """The memo's loops. If they are not cached they are compiled now, with the budget to themselves, or never."""
+        if not costs.is_compiled():
+            pays_from = int(needs.engine_rate * costs.COMPILE_SECONDS * _COMPILING_SHARE)
+            plan = self._plan(replace(needs, memo=_memo_cost(pays_from)))
+            if not (plan and plan.memo_bytes and needs.parent_bytes + costs.COMPILE_BYTES <= plan.budget):
+                return None
+        return costs.machine_code()
 
     def _load(self, workers: int) -> Hello:
-        if workers < self._pool.size:
-            self._pool.close()
-            self._pool = Pool(self._spec, self._content)
-        if not workers:
-            self._local = self._local or Worker(self._spec, self._content)
-            return self._local.hello()
-        if self._local:
-            self._local = None
-            machine.trim_heap()
-        self._pool.grow(workers)
-        hello: Hello = self._pool.hello()
+        hands = self._hands
+        if isinstance(hands, Pool) and (not workers or workers < hands.size):
+            hands.close()
+            self._hands = hands = (Pool if workers else Threads)(self._spec, self._content)
+        if isinstance(hands, Pool):
+            hands.grow(workers)
+        hello: Hello = hands.hello()
         return hello
 
     def _refusal(self) -> BudgetError:
@@ -145,7 +155,4 @@ class Crew:
 
 
 def _memo_cost(pays_from: int) -> MemoCost:
-    gain = max(1.5, min(60.0, 90 * MIB / pays_from))
-    return MemoCost(
-        costs.PRIVATE_BYTES, costs.SHARED_BYTES, costs.LEAST_TABLE_BYTES, costs.MOST_TABLE_BYTES, pays_from, gain
-    )
+    return MemoCost(costs.PRIVATE_BYTES, costs.SHARED_BYTES, costs.LEAST_TABLE_BYTES, costs.MOST_TABLE_BYTES, pays_from)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
+from pickle import PickleBuffer
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -87,7 +88,7 @@ class Flow:
             # Twice as many whole files fly as are read at once.
             size = plan.record_bytes // (2 * plan.workers) if isinstance(work, Reading) else _size(work)
             while flying and (
-                len(flying) >= _TASKS_A_WORKER * plan.workers
+                len(flying) >= _TASKS_A_WORKER * plan.encoders
                 or sum(each.size for each in flying) + size > plan.record_bytes
             ):
                 yield from self._land(flying)
@@ -120,6 +121,9 @@ class Flow:
     def _launch(self, work: Task | Reading, size: int) -> _Flying:
         if isinstance(work, Reading):
             return _Flying(self._crew.submit("spool_file", work, self._spool_path(work), 2 * size), work, size, True)
+        for chunk in work if self._plan.workers else ():
+            if isinstance(chunk.payload, bytes):  # it arrives as bytes, without a copy into and out of the pickle
+                chunk.payload = PickleBuffer(chunk.payload)
         return _Flying(self._crew.submit("process", work), work[0].reading, size)
 
     def _land(self, flying: deque[_Flying]) -> Iterator[Result]:

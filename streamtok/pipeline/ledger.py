@@ -27,6 +27,7 @@ class Ledger:
         self._refused: tuple[Reading, int] | None = None
         # Whether the last commit rests on input that may yet turn out corrupt or wholly bad.
         self.provisional = provisional
+        self.rerun_decides = False  # whether a provisional commit outlives the error that ends this run
         self._content, self._run, self._log = content, run, log
         self.source: Source | None = None  # the file that is under way
         self._checked = True
@@ -120,7 +121,9 @@ class Ledger:
             self.state.rejected += 1
             self._last_reason = reason
             return
-        if chunk.checked is not None and chunk.checked < chunk.end and not chunk.reading.input.once:
+        if formats.is_table(chunk.reading.input, self._content):
+            self.rerun_decides = True  # skipping goes on from the last commit; a mended table differs throughout
+        elif chunk.checked is not None and chunk.checked < chunk.end and not chunk.reading.input.once:
             # A flipped bit shows as a bad record long before its frame's checksum is reached.
             formats.check_through(chunk.reading.input, self._content, chunk.end)
             self.provisional = self.provisional and self._checked_records_are_all_bad()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
@@ -59,9 +60,16 @@ class Worker:
     def hello(self) -> Hello:
         return self._hello
 
-    def configure(self, plan: Plan, kept: pa.Schema | None) -> None:
+    def twin(self) -> Worker:
+        """Another worker on the same tokenizer, for another thread."""
+        twin = copy(self)
+        twin._encoder = self._encoder.twin()
+        twin._maker = RowMaker(self._hello.recipe, twin._encoder)
+        return twin
+
+    def configure(self, plan: Plan, kept: pa.Schema | None, memo_code: bytes | None) -> None:
         self._plan, self._parsing = plan, replace(self._parsing, kept=kept)
-        self._encoder.configure(threads=plan.threads, work_bytes=plan.work_bytes, memo_bytes=plan.memo_bytes)
+        self._encoder.configure(threads=1, work_bytes=plan.work_bytes, memo_bytes=plan.memo_bytes)
 
     def cuts(self) -> Cuts:
         return self._encoder.cuts

@@ -161,7 +161,7 @@ class Writing:
         """Leave only what can be trusted. After an interruption, unchecked shards wait for the rerun's check."""
         store = self._store
         store.reload()
-        if isinstance(error, InputError | InputChangedError):
+        if isinstance(error, InputError | InputChangedError) and not self.ledger.rerun_decides:
             (store.withdraw if self.ledger.provisional else store.confirm)()
         store.tidy()
 

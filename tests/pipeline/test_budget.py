@@ -12,7 +12,7 @@ from streamtok.pipeline.budget import RECORD_COST, MemoCost, Needs, choose_plan,
 from streamtok.units import GIB, MIB
 from tests.support import run, texts, tokenizer, write_jsonl
 
-MEMO = MemoCost(30 * MIB, 60 * MIB, 4 * MIB, 64 * MIB, pays_from=20 * MIB, gain=10)
+MEMO = MemoCost(30 * MIB, 60 * MIB, 4 * MIB, 64 * MIB, pays_from=20 * MIB)
 NEEDS = Needs(60 * MIB, 40 * MIB, 20 * MIB, 100 * GIB, engine_rate=40 * MIB, memo=MEMO)
 
 
@@ -25,9 +25,9 @@ def test_the_shares_of_a_plan_never_exceed_its_budget(budget, cores, tokenizer_m
         least_budget(needs, cores, Run()), needs, cores, Run()
     )
     memo = plan.memo_bytes and plan.memo_bytes + MEMO.private_bytes
-    each = needs.tokenizer_bytes + plan.work_bytes + plan.worker_reader_bytes + memo
+    each = plan.work_bytes + plan.worker_reader_bytes + memo
     shared = needs.parent_bytes + plan.reader_bytes + plan.record_bytes * RECORD_COST + (memo and MEMO.shared_bytes)
-    assert shared + max(plan.workers, 1) * each <= plan.budget
+    assert shared + max(plan.workers, 1) * needs.tokenizer_bytes + plan.encoders * each <= plan.budget
     assert max(plan.workers, 1) * plan.threads <= cores
 
 
