@@ -67,7 +67,8 @@ class Tracer:
             spans, lost = self.spans(texts, ids, loose=True)
             spans[np.repeat(lost, ids.lengths)] = 0
             spans += np.repeat(firsts[:-1].astype(np.int32), ids.lengths)[:, None]
-            starts, ends = np.maximum.accumulate(spans).T
+            starts, ends = np.maximum.accumulate(spans, out=spans).T
+            wanted = wanted.astype(np.int32)
         cuts = np.stack([ends.searchsorted(wanted[:, 0], "right"), starts.searchsorted(wanted[:, 1])], 1)
         cuts = cuts.clip(ids.offsets[owners, None], ids.offsets[owners + 1, None])
         edges = np.maximum.accumulate(np.concatenate([[0], cuts.ravel(), [len(ids.values)]]))

@@ -23,6 +23,7 @@ _FALLBACK = re.compile(r"<0x([0-9A-F]{2})>")
 _ASCII_SPACES = " \t\n\r\v\f"
 _OTHER_SPACES = "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _LESSON = 1 << 10  # characters or tokens learnt at once
+_AT_ONCE = 1 << 17  # tokens looked up: each takes an index of eight bytes meanwhile
 WEIGHT, LEADING, TRAILING, SIZE = range(4)
 
 
@@ -81,6 +82,10 @@ class Weights:
         """Their weight, their leading or trailing blanks (all of a blank token's are both), or their size in bytes."""
         if (more := int(ids.max(initial=0)) + 1 - self._tokens.shape[1]) > 0:
             self._tokens = np.pad(self._tokens, ((0, 0), (0, more + (1 << 12))), constant_values=-1)
+        if len(ids) > _AT_ONCE:
+            return np.concatenate(
+                [self.of_tokens(part, measure) for part in np.array_split(ids, 1 + len(ids) // _AT_ONCE)]
+            )
         values: Array = self._tokens[measure].take(ids)
         if values.min(initial=0) < 0:
             new = list(set(ids[values < 0].tolist()))

@@ -73,6 +73,7 @@ class ChatEncoder:
                 replaced += count
             spans.append(trained)
             size += len(text)
+            del text  # which may be megabytes
             if size >= _BATCH_BYTES:
                 parts.append(self._tokens(texts, spans, index + 1 - len(texts)))
                 texts, spans, size = [], [], 0

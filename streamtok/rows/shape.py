@@ -97,8 +97,11 @@ class Rows:
         assert self._notes.trained is not None
         starts = self._text.offsets[:-1]
         bounds = np.stack([starts, starts + self._text_lengths + self._ends_itself], 1).ravel()
-        counts = np.add.reduceat(np.append(self._notes.trained, False), bounds, dtype=np.int32)
-        return np.where(bounds[1::2] > starts, counts[::2], 0)
+        edges = np.append(0, np.flatnonzero(np.diff(self._notes.trained, prepend=False, append=False)))
+        totals = offsets_of(np.diff(edges) * (np.arange(len(edges) - 1) % 2))  # every other run is trained on
+        run = edges.searchsorted(bounds, "right") - 1
+        before: Array = totals[run] + (bounds - edges[run]) * (run % 2)
+        return np.diff(before)[::2]
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         marks = np.interp(np.arange(0, self._costs[-1], BATCH_BYTES), self._costs, self._first_rows)
@@ -226,7 +229,8 @@ class Rows:
 
 
 def lengths_with_eos(text: Ragged, recipe: Recipe) -> Array:
-    return _without_eos(text, recipe) + int(recipe.text_eos is not None)
+    lengths: Array = _without_eos(text, recipe) + (recipe.text_eos is not None)
+    return lengths
 
 
 def _without_eos(text: Ragged, recipe: Recipe) -> Array:

@@ -111,7 +111,7 @@ class ChatTemplate:
 
 def _unguarded_names(tree: nodes.Template) -> set[str]:
     """The variables that the template reads, and never sets, tests or gives a default."""
-    guards = [node.node for node in tree.find_all(nodes.Test)]
+    guards: list[nodes.Node] = [node.node for node in tree.find_all(nodes.Test)]
     guards += [node.node for node in tree.find_all(nodes.Filter) if node.name in ("default", "d") and node.node]
     guards += [node.test for node in tree.find_all(nodes.If)] + [node.test for node in tree.find_all(nodes.CondExpr)]
     guards += [node.left for node in tree.find_all((nodes.Or, nodes.And))]

@@ -77,9 +77,9 @@ class Turns:
             content = message.get("content")
             if len(message) != 2 or type(content) is not str or not content or content.strip() != content:
                 return None
-            if not text.startswith(part + content, at):
-                return None
             start = at + len(part)
+            if not (text.startswith(part, at) and text.startswith(content, start)):
+                return None
             at = start + len(content)
             bounds.append((start, at))
         if text[at:] != frame.parts[-1]:

@@ -1,4 +1,5 @@
 import json
+import math
 import shutil
 from itertools import groupby
 
@@ -248,5 +249,5 @@ def test_trl_takes_a_step_on_packed_conversations(tmp_path):
     batch = trainer.data_collator([trainer.train_dataset[0]])
     assert batch["labels"][0].tolist() == rows[0]["labels"]
     assert batch["position_ids"][0].tolist() == [at for length in rows[0]["seq_lengths"] for at in range(length)]
-    assert 0 < trainer.train().training_loss < 10
+    assert trainer.train().training_loss == pytest.approx(math.log(model.vocab_size), rel=0.05)  # untrained
     assert not before.equal(model.lm_head.weight)
