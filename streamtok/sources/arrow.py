@@ -65,12 +65,14 @@ class ArrowTable:
         return max(self._size, sum(sizes)), max(sizes, default=0) + _MAPPED_BYTES
 
     def batches(self, paths: list[str], skip: int, task_bytes: int) -> Iterator[tuple[pa.RecordBatch, float]]:
+        narrows = self._has_footer
         if self._map is not None:
             if not self._has_footer and self._map[-8:] != _END_MARK:
                 raise pa.ArrowInvalid("the stream has no end mark")
             if (largest := max(self._unpacked_sizes(), default=0)) > self._memory:
                 raise TooLargeError("a compressed Arrow record batch", largest, "reader_bytes")
-        if self._map is not None or self._has_footer:
+            narrows = largest > 0  # choosing columns makes Arrow copy them out of the map
+        if narrows:
             roots = {*paths, *(path.partition(".")[0] for path in paths)}
             self._reader = self._open([index for index, name in enumerate(self.schema.names) if name in roots])
         done = 0
@@ -126,7 +128,8 @@ class ArrowTable:
                     if not batch.has(3):  # a writer compresses all of its batches or none
                         return
                     starts = [start for start, length in batch.structs(2, "<qq") if length]
-                    yield sum(max(0, struct.unpack_from("<q", message.body, start)[0]) for start in starts)
+                    sizes = (struct.unpack_from("<q", message.body, start)[0] for start in starts)
+                    yield len(message.body) + sum(size for size in sizes if size > 0)
                     self.release()
         except (struct.error, IndexError, EOFError):
             raise pa.ArrowInvalid("a batch's metadata makes no sense") from None

@@ -153,6 +153,8 @@ class _Rows:
         quoted = (ends > starts) & (self._view.take(starts, mode="clip") == _QUOTE)
         bounds = zip((starts + quoted).tolist(), (ends - quoted).tolist(), quoted.tolist(), strict=True)
         data = self._data
+        # Every other part lies between a doubled quote. This is several times as fast as `replace`.
         return [
-            data[start:end].replace(b'""', b'"') if is_quoted else data[start:end] for start, end, is_quoted in bounds
+            b'"'.join(data[start:end].split(b'"')[::2]) if is_quoted else data[start:end]
+            for start, end, is_quoted in bounds
         ]

@@ -24,11 +24,12 @@ from streamtok.sources.utf8 import encoding_problem, is_utf8
 from streamtok.units import KIB
 
 DEEPEST = 200  # levels of nesting: fixed, so that the room left on Python's stack does not decide
-WORTH_ARROW_BYTES = 8 * KIB
+SHORTCUT_BYTES = 8 * KIB
 
 _TOO_DEEP = f"the JSON is nested more than {DEEPEST} levels deep. Mend the record"
 _IS_SPACE = np.bincount(list(b" \t\r\n"), minlength=256).astype(bool)
 _strict = msgspec.json.Decoder().decode
+_check_syntax = msgspec.json.Decoder(msgspec.Raw).decode_lines
 # Python writes NaN and lone surrogates, which msgspec refuses. `int` refuses thousands of digits.
 _lenient = json.JSONDecoder(parse_int=lambda digits: int(digits) if len(digits) < 600 else float(digits)).decode
 
@@ -53,7 +54,7 @@ def trimmed(view: Array, starts: Array, ends: Array) -> tuple[Array, Array]:
 def parse_values(view: Array, starts: Array, ends: Array, lines: Array, line_count: int, parsing: Parsing) -> Samples:
     """Between the values, which are `trimmed` and not empty, `view` holds only whitespace."""
     content = parsing.content
-    if len(view) >= WORTH_ARROW_BYTES and len(starts) and not (content.chat or content.answers_field or content.keep):
+    if len(view) >= SHORTCUT_BYTES and len(starts) and not (content.chat or content.answers_field or content.keep):
         texts = _clean_texts(view, starts, ends, tuple(path for _, path in text_fields(content)))
         if texts:
             return Samples(lines, line_count, texts[0], texts[1] if len(texts) > 1 else None)
@@ -104,13 +105,14 @@ def _clean_texts(view: Array, starts: Array, ends: Array, paths: tuple[str, ...]
     if not ((view[starts] == ord("{")) & (view[ends - 1] == ord("}"))).all():
         return None
     try:
+        _check_syntax(view.data)  # in a field that it ignores, Arrow takes any word that starts with n for null
         table = pyarrow.json.read_json(
             pa.BufferReader(pa.py_buffer(view)),
             read_options=pyarrow.json.ReadOptions(use_threads=False, block_size=len(view) + 1),
             parse_options=_parse_options(paths),
             memory_pool=POOL,
         )
-    except (pa.ArrowException, OverflowError, UnicodeError):
+    except (pa.ArrowException, msgspec.MsgspecError, OverflowError, UnicodeError, RecursionError):
         return None
     if table.num_rows != len(starts) or len(batches := table.to_batches()) != 1 or not is_utf8(view.data):
         return None
@@ -122,8 +124,11 @@ def _clean_texts(view: Array, starts: Array, ends: Array, paths: tuple[str, ...]
             if column.null_count:
                 return None
         texts.append(ragged_values(column))
-    # Only a record with much besides its text can be too deep.
-    for index in np.flatnonzero(ends - starts - texts[0].lengths > 2 * DEEPEST).tolist():
+    # Only a record with many brackets besides those of its text can be too deep.
+    roomy = np.flatnonzero(ends - starts - texts[0].lengths > 2 * DEEPEST).tolist()
+    if len(roomy) > 16 and _openers(view) - _openers(texts[0].values) - len(starts) < DEEPEST:
+        return texts
+    for index in roomy:
         record = view[starts[index] : ends[index]]
         if _openers(record) - _openers(texts[0][index]) > DEEPEST and isinstance(decode(record.data), BadRecord):
             return None

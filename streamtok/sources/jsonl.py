@@ -11,10 +11,12 @@ from streamtok.samples import Samples
 from streamtok.sources.chunks import Chunk, Cutting, Parsing
 from streamtok.sources.delimited import NEWLINE, Cutter, Stretch
 from streamtok.sources.json_records import parse_values, trimmed
+from streamtok.sources.sniff import refuse_bare_returns
 from streamtok.sources.windows import Window
 
 
 def stretches(window: Window, head: bytes, reading: Reading, cutting: Cutting) -> Iterator[Stretch]:
+    refuse_bare_returns(reading.input.name, head, r"Change them to newlines: tr '\r' '\n'")
     return Cutter(window, NEWLINE, cutting).stretches(reading)
 
 

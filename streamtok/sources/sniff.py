@@ -86,6 +86,12 @@ def refuse_json_as_text(name: str, head: bytes, content: Content) -> None:
         raise UsageError(f"{name} looks like JSON, and its name does not say. Pass --format jsonl, or --format text.")
 
 
+def refuse_bare_returns(name: str, head: bytes, remedy: str) -> None:
+    """With the line ends of old Macs, the whole file would be one line."""
+    if b"\n" not in head and b"\r" in head.strip():
+        raise InputError(f"{name} has lines that end in a carriage return alone. {remedy}.")
+
+
 def json_layout(head: bytes) -> JsonLayout:
     text = head.removeprefix(codecs.BOM_UTF8).lstrip(b" \t\r\n")
     start = len(head) - len(text)

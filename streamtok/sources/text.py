@@ -14,7 +14,7 @@ from streamtok.records import Reading
 from streamtok.samples import Samples
 from streamtok.sources.chunks import Chunk, Cutting, Parsing
 from streamtok.sources.delimited import Cutter, Stretch
-from streamtok.sources.sniff import refuse_json_as_text
+from streamtok.sources.sniff import refuse_bare_returns, refuse_json_as_text
 from streamtok.sources.terminators import BLANK_LINE, text_terminator
 from streamtok.sources.utf8 import encoding_problem, is_utf8
 from streamtok.sources.windows import Window
@@ -29,6 +29,8 @@ _ENDS_SPACE = np.bincount([space[-1] for space in _SPACES], minlength=256).astyp
 def stretches(window: Window, head: bytes, reading: Reading, cutting: Cutting) -> Iterator[Stretch]:
     name, content = reading.input.name, cutting.content
     refuse_json_as_text(name, head, content)
+    if not content.separator and content.unit != "file":
+        refuse_bare_returns(name, head, r"Pass --separator '\r' to split there, or --separator '\n' not to")
     if head and (content.pair_field or content.chat or content.keep):
         raise UsageError(f"{name} is read as plain text, which has no fields. Pass --format if it is not.")
     return Cutter(window, text_terminator(content), cutting, cut_finder(content, cutting.find_cut)).stretches(reading)

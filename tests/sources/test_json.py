@@ -7,11 +7,11 @@ from streamtok.errors import InputError
 from streamtok.sources import json_records
 from tests.sources.helpers import Bad, jsonl, put, read, texts_in
 
-PADDING = [{"text": "padding " * 20}] * 60  # enough for Arrow to be tried
+PADDING = [{"text": "padding " * 20}] * 60  # enough for the shortcut to be tried
 
 
 def among_padding(tmp_path, line, **options):
-    """What one line gives. It must be the same alone, where Arrow is not tried."""
+    """What one line gives. It must be the same alone, where the shortcut is not tried."""
     (alone,) = texts_in(tmp_path / "a.jsonl", b'{"text": "x"}\n' + line, **options)[1:]
     (padded,) = texts_in(tmp_path / "a.jsonl", jsonl(PADDING) + line, **options)[len(PADDING) :]
     assert padded == (Bad(len(PADDING) + 1, alone.reason) if isinstance(alone, Bad) else alone)
@@ -47,6 +47,7 @@ def test_ordinary_lines_are_read(tmp_path, line, text):
         (b'{"id": 1, "body": "words"}', 'no field "text" (it has "id", "body"). Pass --field body'),
         (b'"text"', "is text, not an object"),
         (b'{"text": "a"}{"text": "b"}', "not valid JSON"),
+        (b'{"other": none, "text": "a"}', "not valid JSON"),
         (b'{"text": "a', "not valid JSON"),
         (b'{"text": "a\tb"}', "not valid JSON"),
         (b'{"text": "caf\xe9"}', "--encoding"),
@@ -54,7 +55,7 @@ def test_ordinary_lines_are_read(tmp_path, line, text):
         (b'{"text": "a", "deep": %s%s}' % (b"[" * 250, b"]" * 250), "nested"),
         (b'{"text": "a", "deep": %s%s}' % (b"[" * 300_000, b"]" * 300_000), "nested"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_bad_lines_give_their_cause(tmp_path, line, cause):
     assert cause in among_padding(tmp_path, line).reason
@@ -106,15 +107,15 @@ def mutated(rng, data):
     return data[:at] + rng.choice(junk) + data[at + rng.randrange(2) :]
 
 
-def test_arrow_and_python_accept_the_same_lines(tmp_path, monkeypatch):
+def test_the_shortcut_accepts_the_same_lines(tmp_path, monkeypatch):
     rng = random.Random(2)
     path = tmp_path / "a.jsonl"
     for _ in range(700):
         records = [{"other": random_value(rng), "text": random_value(rng, 3)} for _ in range(2)]
         put(path, b'{"text": ""}\n' + mutated(rng, jsonl(records, ensure_ascii=rng.random() < 0.5)))
-        monkeypatch.setattr(json_records, "WORTH_ARROW_BYTES", 0)
+        monkeypatch.setattr(json_records, "SHORTCUT_BYTES", 0)
         fast = texts_in(path)
-        monkeypatch.setattr(json_records, "WORTH_ARROW_BYTES", 1 << 30)
+        monkeypatch.setattr(json_records, "SHORTCUT_BYTES", 1 << 30)
         assert fast == texts_in(path), path.read_bytes()
 
 
@@ -126,7 +127,7 @@ def outcome(path, **options):
 
 
 def test_random_arrays_read_as_python_reads_them_and_damage_never_goes_unseen(tmp_path, monkeypatch):
-    monkeypatch.setattr(json_records, "WORTH_ARROW_BYTES", 100)
+    monkeypatch.setattr(json_records, "SHORTCUT_BYTES", 100)
     rng = random.Random(3)
     for _ in range(200):
         records = [{"other": random_value(rng), "text": random_value(rng, 3)} for _ in range(rng.randrange(5))]

@@ -167,7 +167,7 @@ def bucket(monkeypatch):
     server.start()
     endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
     settings = {"ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "dummy", "EC2_METADATA_DISABLED": "true"}
-    settings |= {"ENDPOINT_URL": endpoint, "DEFAULT_REGION": "eu-west-1"}
+    settings |= {"ENDPOINT_URL": endpoint, "DEFAULT_REGION": "us-east-1"}
     for name, value in settings.items():
         monkeypatch.setenv(f"AWS_{name}", value)
     monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": endpoint, "key": "dummy", "secret": "dummy"})

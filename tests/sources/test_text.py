@@ -24,6 +24,12 @@ def test_ordinary_files_read_like_the_clean_one(tmp_path, data):
     assert texts_in(tmp_path / "a.txt", data) == ["one", "two"]
 
 
+def test_lines_that_end_in_carriage_returns_are_not_taken_for_one(tmp_path):
+    with pytest.raises(InputError, match="carriage return alone"):
+        texts_in(tmp_path / "a.txt", "one\rtwo\r")
+    assert texts_in(tmp_path / "a.txt", separator="\r") == ["one", "two"]
+
+
 def test_only_a_newline_ends_a_line(tmp_path):
     assert texts_in(tmp_path / "a.txt", "a\u2028b\x85c\fd\ve\n") == ["a\u2028b\x85c\fd\ve"]
 
