@@ -42,28 +42,31 @@ _NEVER, _MAY_JOIN, _MAY_PART = (
     BOTH_UNKNOWN | STRANGE_LEFT | STRANGE_RIGHT,
     MIXED_LEFT | MIXED_RIGHT,
 )
+IN_SOME_TOKEN = 1 << 15
 INSIDE_NORMALIZED, JOINED, BYTES_JOINED = 2, 4, 8
 
 # What a character says of itself as `c`, and as `b`.
 BINDS, WORD_START, PLIABLE = 1, 2, 4
 
-PAIR_SLOTS = (1 << 16) + (1 << 20)
+OWN_SLOTS, SHARED_SLOTS = 1 << 16, 1 << 20
 _SLICE = 1 << 14
 
 
-def pair_slot(a: Any, b: Any) -> Any:
+def pair_slot(a: Any, b: Any, mask: Any = SHARED_SLOTS - 1) -> Any:
     """Pairs of low codes have a slot each. Others share slots, which can only cost a cut."""
     low = a << 8 | b
-    return low + ((a | b) > 0xFF) * (0x10000 + ((a << 16 | b) * 0x3D4D51CB >> 20 & 0xFFFFF) - low)
+    return low + ((a | b) > 0xFF) * (OWN_SLOTS + ((a << 16 | b) * 0x3D4D51CB >> 20 & mask) - low)
 
 
-def judge(left: Any, right: Any, verdicts: Any, pairs: Any, guards: Any, a: Any, b: Any, c: Any) -> Any:
+def judge(tables: Any, guards: Any, a: Any, b: Any, c: Any) -> Any:
     """SAFE, UNJOINED and GLUED for `a|bc`. `guards` says which added tokens the text may hold."""
+    left, right, verdicts, pairs, mask = tables
     before, after, follower = left[a], right[b], right[c] >> FOLLOWER
     verdict = verdicts[(before >> KIND & 0xFF) << 8 | after >> KIND & 0xFF]
     flags = (before & after) >> FLAGS
-    seen = pairs[pair_slot(before & LAST_CODE, after & LAST_CODE)]
-    barred = (flags | pairs[pair_slot(a, b)] & (INSIDE | INSIDE << SPECIAL_SHIFT)) & (guards | _NEVER)
+    seen = pairs[pair_slot(before & LAST_CODE, after & LAST_CODE, mask)]
+    raw = pairs[pair_slot(a, b, mask) * (flags & IN_SOME_TOKEN != 0)]  # spares most places a read from afar
+    barred = (flags | raw & (INSIDE | INSIDE << SPECIAL_SHIFT)) & (guards | _NEVER)
     barred |= seen & INSIDE_NORMALIZED | (after >> FOLLOWER & PLIABLE) * (follower & BINDS)
     edges = pairs[(before >> EDGE_BYTE & 0xFF) << 8 | after >> EDGE_BYTE & 0xFF]
     joined = seen & JOINED | edges & BYTES_JOINED | flags & _MAY_JOIN
@@ -97,6 +100,11 @@ class Cuts:
 
     marks_first: bool = False
     """Whether a text's beginning may be encoded otherwise than the same characters after a cut."""
+
+    @property
+    def tables(self) -> tuple[Array, Array, Array, Array, int]:
+        """The first argument of `judge`."""
+        return self.left, self.right, self.verdicts, self.pairs, len(self.pairs) - OWN_SLOTS - 1
 
     @property
     def exist(self) -> bool:
@@ -142,7 +150,7 @@ class Cuts:
         valid = codes >> 11 != 0xD800 >> 11
         ends = np.cumsum(1 + valid * ((codes > 0x7F).astype(np.int64) + (codes > 0x7FF) + (codes > 0xFFFF)))
         codes = np.minimum(codes, LAST_CODE)
-        found = judge(self.left, self.right, self.verdicts, self.pairs, ALL_GUARDS, codes[:-2], codes[1:-1], codes[2:])
+        found = judge(self.tables, ALL_GUARDS, codes[:-2], codes[1:-1], codes[2:])
         return ends[:-2], found * (valid[:-2] & valid[1:-1] & valid[2:])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -75,7 +76,7 @@ class Direct:
 
     def _call(self, texts: Ragged, continued: Array, special: bool) -> Ragged:
         data, edges = texts.values.data, texts.offsets.tolist()
-        parts = [data[start:end] for start, end in zip(edges, edges[1:], strict=False)]
+        parts = [data[start:end] for start, end in pairwise(edges)]
         short = len(data) < _SHORT_TEXT * len(parts) and len(parts) > 8
         may_join = self.separator and not self.marks_start and not special and not continued.any()
         if V1 and short and may_join and self.engine.threads == 1:

@@ -54,7 +54,7 @@ class Encoder:
         self._controls = np.zeros(max(engine.special_tokens, default=0) + 2, bool)
         self._controls[[id_ for id_ in engine.special_tokens if id_ != unknown]] = True
         # The unknown token is a control id only where the model reads its text as that token.
-        text = engine.special_tokens.get(unknown, "")
+        text = "" if unknown is None else engine.special_tokens.get(unknown, "")
         spelled = literal and unknown in engine.encode_whole(text, special_tokens=False)
         self._unknown_text = TokenFinder([text] if spelled else [])
 

@@ -23,7 +23,7 @@ def model_type(model: dict[str, Any]) -> str:
         return str(model["type"])
     if "merges" in model:
         return "BPE"
-    if memoryview(model["vocab"])[:1] == b"[":
+    if bytes(memoryview(model["vocab"])[:1]) == b"[":
         return "Unigram"
     return "WordPiece" if "max_input_chars_per_word" in model else "WordLevel"
 
@@ -38,7 +38,7 @@ def load_bytes(model: dict[str, Any]) -> tuple[int, int]:
         return 8 * vocab, 4 * MIB + (22 if is_v1() else 28) * vocab
     # Merges are saved as "a b" or as ["a","b"], and the pairs cost more to parse.
     size = vocab + merges
-    pairs = memoryview(model["merges"])[:2] == b"[["
+    pairs = bytes(memoryview(model["merges"])[:2]) == b"[["
     low, high = (20, 33) if is_v1() else (24, 36) if pairs else (12, 18)
     return low * size, 4 * MIB + high * size
 

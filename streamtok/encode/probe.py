@@ -8,6 +8,7 @@ import msgspec
 import xxhash
 
 from streamtok.encode.engine import Engine
+from streamtok.encode.footprint import model_type
 from streamtok.encode.traits import Template
 from streamtok.errors import UsageError
 
@@ -19,7 +20,7 @@ def id_dtype(engine: Engine, document: dict[str, Any], templates: Template) -> L
         return "int32"
     ids = [token["id"] for token in document["added_tokens"]] + [item for item, _ in templates if isinstance(item, int)]
     vocab = document["model"]["vocab"]
-    if memoryview(vocab)[:1] == b"{":  # ids may have gaps
+    if model_type(document["model"]) != "Unigram":  # ids may have gaps
         ids.append(max(msgspec.json.decode(vocab, type=dict[str, int]).values(), default=0))
     return "int32" if max(ids, default=0) >> 16 else "uint16"
 

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from streamtok.encode.encoder import Encoder
+from streamtok.encode.memo.costs import Pace
 from streamtok.encode.spec import locate
 from streamtok.ragged import Ragged
 
@@ -150,7 +151,7 @@ def tiny(name, literal=False):
 
 
 FRAGMENTS = [
-    *"the of river random text token tok HELLO World a b x I it's we'll they're 'S 'LL ' '' `` a-b ſ K Σ ΑΣ İ ß".split(),  # noqa: SIM905
+    *"the of river random text token tok HI World a b x I it's we'll they're 'S 'LL ' '' `` a-b ſ K Σ ΑΣ İ ß".split(),  # noqa: SIM905
     *"0 1 12 2024 1234567 ٣ ² ½ Ⅷ ① . , ... -> ); _ - / < > | [ ] <| </ = ! ? … ， 。 « ▁ ▁▁ ¨ ™ ﬁ ﷺ ＜/s＞".split(),  # noqa: SIM905
     *"привет мир café 你好 世界 中文 的 是 龘 こんにちは ｶ ﾞ 한국어 가 ㄱ ㅏ नम स् ते ก ำ 🙂 𠀀 𝐚 🇫 🇷".split(),  # noqa: SIM905
     *[" "] * 24,
@@ -199,3 +200,20 @@ def wrong_texts(encoder, texts):
     assert len(ids) == len(texts)
     whole = encoder.engine.encode_whole
     return [text for index, text in enumerate(texts) if ids[index].tolist() != whole(text, special_tokens=False)]
+
+
+def configured(encoder, *, work_bytes=8 << 20, memo_bytes=0, threads=1):
+    """The encoder with an empty memo that never rests, however poor its hit rate."""
+    encoder.configure(threads=threads, work_bytes=work_bytes, memo_bytes=0)
+    encoder.configure(threads=threads, work_bytes=work_bytes, memo_bytes=memo_bytes)
+    if memo_bytes:
+        encoder._governor._pace = Pace(engine_byte=1, miss=0, memo_byte=0, piece=0)
+    return encoder
+
+
+def chinese(size, seed, marks=""):
+    """Text without a space, in which some runs can be spelled in several equally good ways."""
+    rng = random.Random(seed)
+    words = [*"你好 世界 中文 文本 我们 的 是 在 一 人 大学 国家 发展 龘 哈哈哈".split(), *marks]  # noqa: SIM905
+    words += ["0" * rng.randrange(2, 9) for _ in range(2)] if marks else []
+    return "".join(rng.choices(words, k=size))

@@ -8,7 +8,7 @@ import sys
 import llvmlite.binding as llvm
 import numba
 
-from streamtok.encode.memo import kernels, native
+from streamtok.encode.memo import kernels, margins, native
 from streamtok.encode.memo.layout import SIGNATURES
 
 _PROVIDED = ("llvm.", "memcpy", "memmove", "memset")
@@ -20,7 +20,7 @@ def build() -> bytes:
     module = llvm.parse_assembly("")
     for name, signature in SIGNATURES.items():
         compiler = numba.cfunc(integer(*(kinds[kind] for kind in signature)), error_model="numpy", forceinline=True)
-        compiled = compiler(getattr(kernels, name))
+        compiled = compiler(getattr(kernels, name, None) or getattr(margins, name))
         part = llvm.parse_assembly(compiled.inspect_llvm())
         for function in part.functions:
             if function.name == compiled.native_name:

@@ -9,12 +9,11 @@ from numba.extending import register_jitable
 
 from streamtok.encode import cuts
 from streamtok.encode.cuts import ALL_GUARDS, KIND, LAST_CODE, ORDINARY_GUARDS, SAFE_BEFORE_WORD, judge
-from streamtok.encode.memo.intrinsics import load8, load16, load64
+from streamtok.encode.memo.intrinsics import load8, load16, lowest_bit, places, without_lowest_bit
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Pointer = Any
 
-_HIGH_BITS = -0x7F7F7F7F7F7F7F80
 _FOLLOWERS = 2 << 16  # `quick` holds a table of pairs without special tokens, one with them, and then the followers
 _SPACE = 32
 
@@ -43,36 +42,64 @@ def decode(text: Pointer, at: int, end: int) -> tuple[int, int]:
 
 
 @inlined
-def find_cuts(
-    text: Pointer, begin: int, at: int, stop: int, end: int, special: int, rules: Any, found: Pointer, count: int
+def _ascii_cuts(text: Pointer, at: int, asked: int, rules: Any, table: int, found: Pointer, count: int) -> int:
+    _, quick, _, origin = rules
+    while asked:
+        place = at + lowest_bit(asked)
+        asked = without_lowest_bit(asked)
+        found[count] = place - origin
+        count += load8(quick, table + load16(text, place - 1)) & load8(quick, _FOLLOWERS + load8(text, place + 1)) != 0
+    return count
+
+
+@inlined
+def _other_cuts(
+    text: Pointer, begin: int, at: int, stop: int, end: int, rules: Any, table: int, found: Pointer, count: int
 ) -> tuple[int, int]:
-    """Append to `found` the cuts from `at` to about `stop` in the text `begin:end`. Returns how far, and the count."""
-    left, right, verdicts, pairs, quick, enough, origin = rules
+    """A character at a time, until ASCII goes on for a while."""
+    tables, quick, enough, origin = rules
+    left, right, verdicts, _, _ = tables
+    guards = ALL_GUARDS if table else ORDINARY_GUARDS
+    back = at - 1
+    while back > begin and load8(text, back) & 0xC0 == 0x80:
+        back -= 1
+    a, size = decode(text, back, end)
+    at = max(at, back + size)
+    b, size = decode(text, at, end)
+    again = at + 1
+    while at < stop and (at < again or a | b > 0x7F):
+        c, following = decode(text, at + size, end)
+        found[count] = at - origin
+        if a | b < 0x80:
+            count += load8(quick, table + (b << 8 | a)) & load8(quick, _FOLLOWERS + min(c, 0x80)) != 0
+        elif a != _SPACE:
+            again = at + 4
+            if verdicts[(left[a] >> KIND & 0xFF) << 8 | right[b] >> KIND & 0xFF] & (enough | SAFE_BEFORE_WORD):
+                count += judge(tables, guards, a, b, c) & enough != 0
+        at += size
+        a, b, size = b, c, following
+    return at, count
+
+
+@inlined
+def find_cuts(
+    text: Pointer, span: Any, at: int, stop: int, special: int, rules: Any, found: Pointer, count: int
+) -> tuple[int, int]:
+    """Append to `found` the cuts from `at` to about `stop`. Returns how far it came, and the new count.
+
+    `span` is where this text begins and ends, and where the last text does.
+    """
+    begin, end, total = span
     table = special << 16
-    guards = ALL_GUARDS if special else ORDINARY_GUARDS
     while at < stop:
-        while at < stop and at + 8 < end and (load64(text, at - 1) | load64(text, at)) & _HIGH_BITS == 0:
-            for step in range(8):
-                allowed = load8(quick, table + load16(text, at + step - 1))
-                found[count] = at + step - origin
-                count += allowed & load8(quick, _FOLLOWERS + load8(text, at + step + 1)) != 0
-            at += 8
-        back = at - 1
-        while back > begin and load8(text, back) & 0xC0 == 0x80:
-            back -= 1
-        a, size = decode(text, back, end)
-        at = max(at, back + size)
-        b, size = decode(text, at, end)
-        again = at + 8
-        while at < stop and (at < again or a | b > 0x7F):
-            c, following = decode(text, at + size, end)
-            found[count] = at - origin
-            if a | b < 0x80:
-                count += load8(quick, table + (b << 8 | a)) & load8(quick, _FOLLOWERS + min(c, 0x80)) != 0
-            elif a != _SPACE:
-                again = at + 6  # a space between two words is not worth leaving this loop for
-                if verdicts[(left[a] >> KIND & 0xFF) << 8 | right[b] >> KIND & 0xFF] & (enough | SAFE_BEFORE_WORD):
-                    count += judge(left, right, verdicts, pairs, guards, a, b, c) & enough != 0
-            at += size
-            a, b, size = b, c, following
+        if at + 65 <= total:
+            asked, wide = places(text, at)
+            if wide == 0 and at + 65 <= end:
+                count = _ascii_cuts(text, at, asked, rules, table, found, count)
+                at += 64
+                continue
+            plain = min(lowest_bit(wide), end - 1 - at, 63)  # the last byte of a text has no follower
+            count = _ascii_cuts(text, at, asked & (1 << plain) - 1, rules, table, found, count)
+            at += plain
+        at, count = _other_cuts(text, begin, at, max(stop, at + 1), end, rules, table, found, count)
     return at, count

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 import xxhash
 
 from streamtok.encode.batching import in_batches
 from streamtok.encode.direct import Direct
+from streamtok.encode.footprint import model_type
 from streamtok.encode.memo.costs import Pace
+from streamtok.encode.memo.layout import HOLDS_SPECIAL, RESUMES
+from streamtok.encode.memo.misses import FromEngine, FromParts
 from streamtok.encode.memo.table import Memo
+from streamtok.encode.memo.ties import Ties, within_words
+from streamtok.encode.proof import whole_words
+from streamtok.encode.proof.joins import is_byte_level
 from streamtok.errors import MachineError
 from streamtok.ragged import Array, Ragged
 
@@ -22,9 +30,29 @@ _CHECK_EVERY = 2 << 20
 _CHECK_BYTES = 1024
 
 
+def _assemble(direct: Direct, size: int) -> tuple[Memo, list[FromEngine]]:
+    """The memo with the finest cuts that the model allows, and everything in it that calls the engine."""
+    memo = partial(Memo, dtype=direct.dtype, call_bytes=lambda: direct.call_bytes)
+    document = direct.engine.spec.document()
+    model = document["model"]
+    if model.get("ignore_merges") and is_byte_level(document) and not document.get("normalizer"):
+        cuts = direct.cuts
+        if cuts.depth and not cuts.marks_first:
+            cuts = whole_words.relax(cuts, model["vocab"], direct.engine)
+    else:
+        cuts = direct.common_cuts
+    whole = FromEngine(direct, cuts)
+    if model_type(model) == "Unigram" and direct.separator and not model.get("byte_fallback") and direct.cuts.depth:
+        fine, ties = within_words(direct.cuts), Ties(document)
+        part = FromEngine(direct, fine, ties)
+        parts = FromParts(direct, memo(fine, part, size=size // 2), whole, ties)
+        return memo(cuts, parts, size=size // 2), [whole, part]
+    return memo(cuts, whole, size=size), [whole]
+
+
 class Governor:
     def __init__(self, direct: Direct, size: int, pace: Pace) -> None:
-        self.memo = Memo(direct, size)
+        self.memo, self._sources = _assemble(direct, size)
         self._direct = direct
         self._pace = pace
         self._credit: float = _MOST_CREDIT
@@ -49,9 +77,9 @@ class Governor:
         if self._resting > 0 or not size:
             self._resting -= size
             return self._direct.encode(texts, continued, special=bool(special.any()))
-        pieces, misses, missed_bytes = memo.pieces, memo.misses, memo.missed_bytes
-        ids = memo.encode(texts, continued, special)
-        saved = self._pace.saved(size, memo.pieces - pieces, memo.misses - misses, memo.missed_bytes - missed_bytes)
+        before = self._work()
+        ids = memo.encode(texts, special * HOLDS_SPECIAL | continued * RESUMES)
+        saved = self._pace.saved(size, *(self._work() - before))
         self._credit = min(self._credit + saved / self._pace.engine_byte, _MOST_CREDIT)
         if self._credit < 0:
             self._resting = (_TRIAL_CREDIT - self._credit) * _REST_FACTOR
@@ -62,6 +90,11 @@ class Governor:
             self._checked = True
             self._check(texts, ids, (chance >> 32) % size, continued)
         return ids
+
+    def _work(self) -> Array:
+        """So far: pieces looked up, pieces that the engine encoded, and the bytes of those."""
+        asked = np.sum([(source.pieces, source.size) for source in self._sources], axis=0)
+        return np.append(self.memo.pieces, asked)
 
     def _check(self, texts: Ragged, ids: Ragged, position: int, continued: Array) -> None:
         """Encode again the text at `position`, or its beginning, and those after it while they are short."""

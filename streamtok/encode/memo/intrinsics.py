@@ -1,4 +1,4 @@
-"""Unaligned access to memory through a pointer to bytes, and prefetching, which Numba has no words for."""
+"""What Numba has no words for: unaligned access through a pointer to bytes, prefetching, and 64 bytes at a time."""
 
 from __future__ import annotations
 
@@ -64,8 +64,52 @@ def _times(_context: Any, a: Any, b: Any) -> Any:
     return types.int64(types.int64, types.int64), generate
 
 
+def _places(_context: Any, text: Any, at: Any) -> Any:
+    """For 64 bytes from `at`, a bit each: those before which a cut is worth asking about, and those beyond ASCII.
+
+    Not worth it: within a run of letters of one case, after a word's capital or its space, and within indentation.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(8), 64)
+        a, b, c = (
+            builder.load(_address(builder, args[0], builder.add(args[1], args[1].type(step)), kind), align=1)
+            for step in (-1, 0, 1)
+        )
+
+        def within(values: Any, first: int, last: int) -> Any:
+            held = builder.icmp_unsigned("<=", builder.sub(values, kind([first] * 64)), kind([last - first] * 64))
+            return builder.bitcast(held, ir.IntType(64))
+
+        both, either = builder.and_, builder.or_
+        capital = within(a, *b"AZ")
+        in_word = either(both(either(within(a, *b"az"), capital), within(b, *b"az")), both(capital, within(b, *b"AZ")))
+        spaced = both(within(a, *b"  "), either(within(b, *b"!~"), both(within(b, *b"  "), within(c, *b"  "))))
+        wide = either(within(a, 0x80, 0xFF), within(b, 0x80, 0xFF))
+        return context.make_tuple(builder, signature.return_type, [builder.not_(either(in_word, spaced)), wide])
+
+    return types.UniTuple(types.int64, 2)(text, types.int64), generate
+
+
+def _lowest_bit(_context: Any, bits: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), generate
+
+
+def _without_lowest_bit(_context: Any, bits: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.and_(args[0], builder.sub(args[0], args[0].type(1)))
+
+    return types.int64(types.int64), generate
+
+
 load8, load16, load32, load64 = map(_loader, (8, 16, 32, 64))
 store32, store64 = map(_storer, (32, 64))
 copy16: Any = intrinsic(_copy16)
 prefetch: Any = intrinsic(_prefetch)
 times: Any = intrinsic(_times)
+places: Any = intrinsic(_places)
+lowest_bit: Any = intrinsic(_lowest_bit)
+without_lowest_bit: Any = intrinsic(_without_lowest_bit)

@@ -171,14 +171,16 @@ def scan(
         if state[at.MISSED_BYTES] >= state[at.MOST_MISSED_BYTES]:
             break
         # Piece i is text[origin + edges[i] : origin + edges[i + 1]].
-        rules = left, right, verdicts, pairs, quick, state[at.ENOUGH], origin
+        rules = (left, right, verdicts, pairs, state[at.PAIR_MASK]), quick, state[at.ENOUGH], origin
         earliest, stop, count = current, position + BLOCK, 1
         edges[0] = 0
         while current < texts:
             begin, end = offsets[current], offsets[current + 1]
             position = max(position, begin + 1)
             special = load8(notes, current) & at.HOLDS_SPECIAL
-            position, count = find_cuts(text, begin, position, min(stop, end), end, special, rules, edges, count)
+            position, count = find_cuts(
+                text, (begin, end, total), position, min(stop, end), special, rules, edges, count
+            )
             if position < end:
                 break
             edges[count] = end - origin
@@ -197,7 +199,8 @@ def scan(
             keys[32 + 4 * piece], keys[33 + 4 * piece], keys[34 + 4 * piece] = low, high, entry
         piece = 0
         for index in range(earliest, min(current + 1, texts) if state[at.MARKS_FIRST] else 0):
-            if piece < pieces and origin + edges[piece] == offsets[index] < offsets[index + 1]:
+            begins = piece < pieces and origin + edges[piece] == offsets[index] < offsets[index + 1]
+            if begins and not notes[index] & at.FOLLOWS:
                 # The caller's cut may be of a kind that needs another anchor, so that piece is in no entry.
                 high = keys[33 + 4 * piece] = -1 if notes[index] & at.RESUMES else keys[33 + 4 * piece] | _FIRST
                 entry = keys[34 + 4 * piece] = _home(keys[32 + 4 * piece], high, hashing)

@@ -40,6 +40,7 @@ SLACK = 64
     ARENA_SIZE,
     SEED_LOW,
     SEED_HIGH,
+    PAIR_MASK,
     ENOUGH,  # Cuts.enough
     MARKS_FIRST,  # whether a text's first piece is encoded otherwise than the same piece later
     TEXT,  # the text that is being read,
@@ -55,7 +56,7 @@ SLACK = 64
     MISS_OVERHEAD,
     PIECES,
     FIELDS,
-) = range(23)
+) = range(24)
 
 # A miss is a distinct piece for the engine; a gap is a place where the ids of one belong. Both are rows of int64.
 START, LENGTH, SLOT, ROLE, MISS_FIELDS = range(5)
@@ -63,8 +64,14 @@ GAP_AT, GAP_MISS, GAP_START, GAP_FIELDS = range(4)
 LATER, FIRST, RESUMED = range(3)
 """A piece's role: after a cut of ours, first in its text, or first after the caller's cut."""
 
-HOLDS_SPECIAL, RESUMES = 1, 2
-"""The bits of the note on each text."""
+HOLDS_SPECIAL, RESUMES, FOLLOWS = 1, 2, 4
+"""The note on each text: it may hold special-token text; it comes after the caller's cut; after a cut of ours."""
+
+# For margins.py. Scores are whole numbers of units, and the margin is far above the engine's rounding.
+SCORE_UNITS, MARGIN = 1 << 24, 16
+UNSPELLED = 1
+"""In place of the score of a token that does not stand for its own text."""
+LONGEST_SPELLING = 1024
 
 # The loops that Python calls, and their parameters: pointers to bytes (b), int32 (i) or int64 (q), and integers (n).
 SIGNATURES = {
@@ -73,4 +80,6 @@ SIGNATURES = {
     "store": "qbbbqbqq",
     "patch": "qbqbqqqnqbn",
     "sweep": "qbbn",
+    "enter": "bqqnin",
+    "doubt": "iqqn" + "bqqninn" + "bqb",
 }

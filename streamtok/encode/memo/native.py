@@ -25,7 +25,7 @@ from streamtok.errors import MachineError
 
 SYMBOL_PREFIX = "streamtok_"
 _HERE = Path(__file__).parent
-_SOURCES = ("../cuts.py", "build.py", "cutting.py", "intrinsics.py", "kernels.py", "layout.py", "native.py")
+_SOURCES = ("../cuts", "build", "cutting", "intrinsics", "kernels", "layout", "margins", "native")
 _CHECKSUM = 16
 
 
@@ -49,16 +49,16 @@ def machine_code() -> bytes:
 
 
 def target_machine() -> Any:
-    """Any processor of this architecture, since machines may share the cache."""
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=3, jit=True)
+    host = {"cpu": llvm.get_host_cpu_name(), "features": llvm.get_host_cpu_features().flatten()} if _processor() else {}
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=3, jit=True, **host)
 
 
 class Loops:
-    """The functions of kernels.py, which take addresses for pointers."""
+    """The functions of kernels.py and margins.py, which take addresses for pointers."""
 
     def __init__(self, code: bytes) -> None:
         import llvmlite.binding as llvm
@@ -66,13 +66,19 @@ class Loops:
         self._linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
         self._linker.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._linker.finalize_object()
-        self.scan, self.join, self.store, self.patch, self.sweep = map(self._function, SIGNATURES)
+        functions = map(self._function, SIGNATURES)
+        self.scan, self.join, self.store, self.patch, self.sweep, self.enter, self.doubt = functions
 
     def _function(self, name: str) -> Callable[..., int]:
         address = self._linker.get_function_address(SYMBOL_PREFIX + name)
         if not address:
             raise MachineError(f"The compiled memo has no {name}.")
         return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(SIGNATURES[name]))(address)
+
+
+def addresses(*arrays: Any) -> list[int]:
+    """Of contiguous NumPy arrays, which the caller must keep alive."""
+    return [array.__array_interface__["data"][0] for array in arrays]
 
 
 @cache
@@ -89,11 +95,19 @@ def _folders() -> list[Path]:
 
 
 @cache
+def _processor() -> str:
+    """What this processor can do, since unlike machines may share a cache. Where that is unknown, we assume little."""
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        return next((line for line in lines if line.startswith(("flags", "Features"))), "")
+    return ""
+
+
+@cache
 def _file_name() -> str:
-    digest = xxhash.xxh3_64(f"{sys.platform} {platform.machine()}".encode())
+    digest = xxhash.xxh3_64(f"{sys.platform} {platform.machine()} {_processor()}".encode())
     llvmlite = find_spec("llvmlite")
     version = [Path(llvmlite.origin).with_name("_version.py")] if llvmlite and llvmlite.origin else []
-    for path in [*(_HERE / name for name in _SOURCES), *version]:
+    for path in [*(_HERE / f"{name}.py" for name in _SOURCES), *version]:
         with suppress(FileNotFoundError):
             digest.update(path.read_bytes())
     return f"memo-{digest.hexdigest()}.o"

@@ -81,7 +81,7 @@ class _Program:
         """Whether a match can end before `symbol`, and the threads that consume it and are preferred to that match."""
         if (known := self._steps.get((threads, symbol))) is not None:
             return known
-        stack, seen, moved = list(reversed(threads)), set(), []
+        stack, seen, moved = list(reversed(threads)), set(), list[int]()
         while stack and stack[-1] != _MATCH:
             accepts, consumes, following = self._code[at := stack.pop()]
             if at not in seen and (accepts is None or accepts[symbol]):

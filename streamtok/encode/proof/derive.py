@@ -20,6 +20,7 @@ _VAGUE, _LOST = LAST_CODE, LAST_CODE - 1  # the codes of an unknown character th
 _NO_KIND = 0xFF
 _EVERY = slice(None)
 _ANCHORS = "\n0.a " + string.punctuation + "§¶°×" + string.ascii_uppercase
+_SLOTS_FOR_A_PAIR, _LEAST_SLOTS = 32, 1 << 14
 _MOST_ANCHORS = 32
 _DEEP = cuts.UNJOINED | cuts.GLUED
 
@@ -33,14 +34,14 @@ def derive(document: dict[str, Any], *, deep: bool = True) -> Cuts:
         return _Tables(document, deep).finish()
     except Unprovable:
         nothing = np.zeros(SIZE, np.int64)
-        return Cuts(nothing, nothing, np.zeros(SIZE, np.uint8), np.zeros(cuts.PAIR_SLOTS, np.uint8))
+        return Cuts(nothing, nothing, np.zeros(SIZE, np.uint8), np.zeros(cuts.OWN_SLOTS + 1, np.uint8))
 
 
 class _Tables:
     def __init__(self, document: dict[str, Any], deep: bool) -> None:
         self.images = images = Images(document)
         self.words = words = splitting.analyse(document)
-        self.pairs = np.zeros(cuts.PAIR_SLOTS, np.uint8)
+        self.pairs = np.zeros(cuts.OWN_SLOTS + cuts.SHARED_SLOTS, np.uint8)
         self.has_prefix = bool(images.prefix or images.strips_start or words.prefixed.any())
         self.lost_end = images.lost | images.unsure_end
         self.unclear = images.lost | images.vague
@@ -79,7 +80,7 @@ class _Tables:
         self.prefixed |= bool(images.prefix) or images.strips_start
         self.flag(cuts.UNSURE_LEFT, self.lost_end, self.prefixed)  # the left side may vanish, and its prefix with it
 
-        def widen(table: Array) -> Array:
+        def widen(table: Any) -> Array:
             table = np.vstack([table, table[~words.blank].all(axis=0), table.all(axis=0)])
             return np.column_stack([table, table[:, ~words.blank].all(axis=1)])
 
@@ -150,6 +151,7 @@ class _Tables:
                 inner = np.flatnonzero(np.maximum(codes[:-1], codes[1:]) != ord(BETWEEN))
                 codes = np.minimum(codes, LAST_CODE)
                 self.pairs[cuts.pair_slot(codes[inner], codes[inner + 1])] |= cuts.INSIDE << shift
+                self.flag(cuts.IN_SOME_TOKEN, codes[inner], codes[inner + 1])
             self._edges(list(zip(group, texts, strict=True)), normalized, shift)
 
     def _edges(self, tokens: list[tuple[dict[str, Any], str]], normalized: bool, shift: int) -> None:
@@ -184,7 +186,16 @@ class _Tables:
         self.flag(cuts.CLOSES << shift, closing, _EVERY)
         self.flag(cuts.OPENS << shift, _EVERY, firsts("single_word"))
 
+    def _fold_pairs(self) -> None:
+        """Halve the shared slots while few are taken: a table that fits the processor's cache is far quicker."""
+        own, shared = np.split(self.pairs, [cuts.OWN_SLOTS])
+        taken = int(np.count_nonzero(shared))
+        while len(shared) > max(taken * _SLOTS_FOR_A_PAIR * 2, _LEAST_SLOTS):
+            shared = np.bitwise_or(*np.split(shared, 2))
+        self.pairs = np.concatenate([own, shared])
+
     def finish(self) -> Cuts:
+        self._fold_pairs()
         follower = self.images.binds * cuts.BINDS | self.word_start * cuts.WORD_START
         self.right |= (follower | self.images.pliable * cuts.PLIABLE) << FOLLOWER
         depth = self.joins.depth if self.joins else None
@@ -194,7 +205,7 @@ class _Tables:
         waiting = self.prefixed & (kind != _NO_KIND)
         if depth and self.sums_scores:
             # The rest of a word needs an anchor long enough to make the sum of scores large, and a new word must not.
-            never_begins = ~(self.verdicts.reshape(256, 256) & (cuts.SAFE | cuts.SAFE_BEFORE_WORD)).any(axis=0)
+            never_begins: Any = ~(self.verdicts.reshape(256, 256) & (cuts.SAFE | cuts.SAFE_BEFORE_WORD)).any(axis=0)
             candidates = [anchor for anchor in _ANCHORS if self._judge(anchor, ord(anchor)) & _DEEP == _DEEP]
             repeated = [anchor * (depth[0] + 1) for anchor in candidates]
             served = self._anchor(never_begins[kind], repeated, [_DEEP], anchors)
@@ -207,7 +218,8 @@ class _Tables:
         return Cuts(self.left, self.right, self.verdicts, self.pairs, enough, depth, tuple(anchors), marks_first)
 
     def _judge(self, a: str, b: Any) -> Any:
-        return cuts.judge(self.left, self.right, self.verdicts, self.pairs, cuts.ALL_GUARDS, ord(a), b, ord(" "))
+        tables = Cuts(self.left, self.right, self.verdicts, self.pairs).tables
+        return cuts.judge(tables, cuts.ALL_GUARDS, ord(a), b, ord(" "))
 
     def _anchor(self, wanted: Array, candidates: list[str], findings: list[int], anchors: list[str]) -> Array:
         """Give each wanted character an anchor from which it can safely be cut. Returns those that got one."""

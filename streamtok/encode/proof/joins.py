@@ -11,12 +11,15 @@ import numpy as np
 
 from streamtok.encode.footprint import model_type
 from streamtok.encode.proof.splitting import flatten
-from streamtok.encode.proof.unicode import SIZE, codes_of, mask_of
+from streamtok.encode.proof.unicode import SIZE, codes_of, mask_of, text_of
 from streamtok.ragged import Array
 
 BETWEEN = "\U0010ffff"  # parts tokens that are analysed as one text
 _STEADY_SCORE = 1 << 10  # from this sum on, adding a score to it rounds away the error of parsing that score
-_MOST_DEPTH = 4096
+_MOST_DEPTH = 2048
+_SHOWN = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+BYTE_OF = {byte: byte for byte in _SHOWN} | dict(enumerate(sorted(set(range(256)) - set(_SHOWN)), 256))
+"""The byte that each character of a byte-level vocabulary stands for."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ def analyse(document: dict[str, Any]) -> Joins | None:
     # This setting takes a word that is a token as it stands. A word with an unjoined place in it is no token.
     depth = (1, 1) if model.get("ignore_merges") else None
     text = BETWEEN.join(vocab)
+    if text.count(BETWEEN) != len(vocab) - 1 and not is_byte_level(document):
+        return None
     if is_byte_level(document):
         return None if model.get("byte_fallback") else _bytes(text, vocab, depth)
     if not model.get("byte_fallback"):
@@ -77,17 +82,14 @@ def _single(codes: Array) -> Array:
 
 
 def _bytes(text: str, vocab: dict[str, int], depth: tuple[int, int] | None) -> Joins:
-    shown = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-    hidden = sorted(set(range(256)) - set(shown))
-    stands_for = dict(zip([*shown, *range(256, 256 + len(hidden))], shown + hidden, strict=True))
     byte_of = np.full(512, 0xFF, np.uint8)  # no text holds this byte
-    byte_of[list(stands_for)] = list(stands_for.values())
+    byte_of[list(BYTE_OF)] = list(BYTE_OF.values())
     codes = codes_of(byte_of.take(codes_of(text), mode="clip").tobytes().decode("utf-8", "surrogateescape"))
     broken = codes >> 8 == 0xDC
     at = np.flatnonzero((broken[:-1] | broken[1:]) & (codes[:-1] != 0xDCFF) & (codes[1:] != 0xDCFF))
     byte_pairs = np.zeros((256, 256), bool)
     byte_pairs[last_byte(codes[at]), first_byte(codes[at + 1])] = True
-    missing = [byte for code, byte in stands_for.items() if chr(code) not in vocab]
+    missing = [byte for code, byte in BYTE_OF.items() if chr(code) not in vocab]
     byte_pairs[missing, :] = byte_pairs[:, missing] = True
     return Joins(np.where(broken, ord(BETWEEN), codes), byte_pairs, depth=depth)
 
@@ -102,18 +104,31 @@ def last_byte(codes: Array) -> Array:
     return np.where((codes < 0x80) | (codes >> 8 == 0xDC), codes & 0xFF, 0x80 | codes & 0x3F)
 
 
+class _Scored(msgspec.Struct, array_like=True, gc=False):
+    token: str
+    score: float
+
+
+def scored_tokens(model: dict[str, Any]) -> tuple[str, Array]:
+    """A Unigram vocabulary: its tokens parted by BETWEEN, and their scores."""
+    vocab = msgspec.json.decode(model["vocab"], type=list[_Scored])
+    return BETWEEN.join([entry.token for entry in vocab]), np.array([entry.score for entry in vocab])
+
+
 def _unigram(model: dict[str, Any]) -> Joins | None:
     """Equal sums of scores are told apart by rounding, which depends on the sum so far: on the whole word.
 
     Scores from SentencePiece are 32-bit, so deep in a word, where the sum is large, adding them is exact.
     """
-    vocab = msgspec.json.decode(model["vocab"], type=list[tuple[str, float]])
-    scores = np.array([score for _, score in vocab])
+    text, scores = scored_tokens(model)
     costs = -scores[scores != 0]
     narrow = np.allclose(scores.astype(np.float32), scores, rtol=2**-51, atol=0)
     if not narrow or not len(costs) or costs.min() < _STEADY_SCORE / _MOST_DEPTH or costs.max() >= 64:
         return None
-    codes = codes_of(BETWEEN.join(token for token, _ in vocab))
-    free = mask_of("".join(vocab[index][0][-1:] for index in np.flatnonzero(scores == 0)))  # these add nothing
+    codes = codes_of(text)
+    ends = np.append(np.flatnonzero(codes == ord(BETWEEN)), len(codes))
+    if len(ends) != len(scores):
+        return None
+    free = mask_of(text_of(codes[ends[scores == 0] - 1]))  # these end tokens that add nothing
     depth = math.ceil(_STEADY_SCORE / costs.min()), 0
     return Joins(codes, strange=free, unknown=~_single(codes), depth=depth)

@@ -53,7 +53,8 @@ class Images:
         for step in steps:
             if self.prefix and step["type"] != "Replace":
                 raise Unprovable("a prefix that is normalized further")
-            self._apply(step, document.get("pre_tokenizer") if step is steps[-1] else None)
+            following = document.get("piece_normalizer") or document.get("pre_tokenizer")
+            self._apply(step, following if step is steps[-1] else None)
             self.keeps_blanks &= step["type"] == "NFC"
 
     def of(self, texts: list[str]) -> list[str]:

@@ -89,6 +89,7 @@ def optional(node: Node) -> Node:
 
 def from_json(pattern: dict[str, Any]) -> Node:
     """The `pattern` of a Split or a Replace, in either dialect of tokenizer.json."""
+    node: Node
     if "String" in pattern:
         characters = tuple(map(Chars.of, pattern["String"]))
         node = characters[0] if len(characters) == 1 else Row(characters)

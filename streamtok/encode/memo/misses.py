@@ -1,0 +1,135 @@
+"""Get the ids of the pieces that the memo lacks, in as few engine calls as can be."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtok.encode.cuts import Cuts, UncuttableError
+from streamtok.encode.direct import Direct
+from streamtok.encode.memo import layout as at
+from streamtok.encode.memo.native import addresses, loops
+from streamtok.encode.memo.table import Memo
+from streamtok.encode.memo.ties import Ties
+from streamtok.ragged import Array, Ragged, gather
+
+
+class Found(NamedTuple):
+    """Miss i has `ids[starts[i]:][:lengths[i]]`. There are spare ids at the end."""
+
+    ids: Array
+    starts: Array
+    lengths: Array
+
+
+class _Answers:
+    def __init__(self, count: int, dtype: str) -> None:
+        self.waiting = np.ones(count, bool)
+        self._starts, self._lengths = np.zeros((2, count), np.int64)
+        self._parts: list[Array] = []
+        self._dtype = dtype
+
+    def give(self, which: Array, ids: Array, starts: Array, lengths: Array) -> None:
+        self._starts[which] = starts + sum(map(len, self._parts))
+        self._lengths[which] = lengths
+        self.waiting[which] = False
+        self._parts.append(ids)
+
+    def found(self) -> Found:
+        return Found(np.concatenate([*self._parts, np.zeros(at.SLACK, self._dtype)]), self._starts, self._lengths)
+
+
+class Joiner:
+    """Writes misses end to end, each after its lead."""
+
+    def __init__(self, leads: list[bytes], cuts: Cuts) -> None:
+        self._leads = Ragged.from_bytes([*leads, bytes(at.SLACK)])
+        self._longest = max(map(len, leads))
+        self._right = cuts.right
+
+    def __call__(self, text: Array, misses: Array, most_role: int) -> tuple[Array, Array, Array]:
+        """The joined bytes, which misses are in them, and the lead of each of those."""
+        leads = np.empty(len(misses), np.int64)
+        room = np.minimum(misses[:, at.LENGTH], at.LONGEST_JOINED).sum() + len(misses) * self._longest
+        joined = np.empty(room + at.SLACK, np.uint8)
+        size = loops().join(
+            *addresses(text, misses), len(misses), most_role,
+            *addresses(self._right, self._leads.values, self._leads.offsets, joined, leads),
+        )  # fmt: skip
+        which = np.flatnonzero(leads >= 0)
+        return joined[:size], which, leads[which]
+
+
+class FromEngine:
+    """Asks the engine. With `ties`, a piece whose ids may depend on its word gets the separator for its ids."""
+
+    def __init__(self, direct: Direct, cuts: Cuts, ties: Ties | None = None) -> None:
+        self._direct = direct
+        self._ties = ties
+        leads = [direct.separator + anchor.encode() for anchor in cuts.anchors]
+        self._join = Joiner(leads, cuts)
+        self._lead_ids = direct.engine.encode_batch(list(map(bytes.decode, leads)), direct.dtype, literal=False).lengths
+        self.pieces = self.size = 0
+        """How many pieces it was asked for, and their bytes."""
+
+    def __call__(self, text: Array, misses: Array, special: bool) -> Found:
+        direct, answers = self._direct, _Answers(len(misses), self._direct.dtype)
+        self.pieces += len(misses)
+        self.size += int(misses[:, at.LENGTH].sum())
+        if direct.separator and not (special and direct.engine.literal):
+            joined, which, leads = self._join(text, misses, at.LATER if direct.marks_start else at.FIRST)
+            if len(which) and (split := direct.split_joined(joined.data, len(which))):
+                ids, separators = split
+                starts = separators + self._lead_ids[leads]
+                answers.give(which, ids, starts, np.append(separators[1:], len(ids)) - starts)
+        if len(which := np.flatnonzero(answers.waiting)):
+            starts, lengths = misses[which, at.START], misses[which, at.LENGTH]
+            pieces = Ragged.from_lengths(gather(text, starts, lengths), lengths)
+            try:
+                encoded = direct.encode(pieces, misses[which, at.ROLE] != at.FIRST)
+            except UncuttableError as error:
+                error.index = int(starts[error.index])  # the memo turns it into the number of a text
+                raise
+            answers.give(which, encoded.values, encoded.offsets[:-1], encoded.lengths)
+        found = answers.found()
+        if self._ties:
+            doubtful = self._ties(*found)
+            found.ids[found.starts[doubtful]], found.lengths[doubtful] = direct.separator_id, 1
+        return found
+
+
+def _repeats(ids: Ragged, id_: int) -> Array:
+    """Where `id_` follows itself within a row."""
+    held = np.append(ids.values == id_, False)
+    again = held & np.roll(held, 1)
+    again[ids.offsets] = False
+    return np.flatnonzero(again)
+
+
+class FromParts:
+    """Asks a second memo, of the parts of words. A word with a doubtful part goes to the engine whole."""
+
+    def __init__(self, direct: Direct, parts: Memo, whole: FromEngine, ties: Ties) -> None:
+        self._ties = ties
+        self._direct = direct
+        self._parts = parts
+        self._whole = whole
+        self._join = Joiner([b""] * len(direct.common_cuts.anchors), direct.common_cuts)
+
+    def __call__(self, text: Array, misses: Array, special: bool) -> Found:
+        answers = _Answers(len(misses), self._direct.dtype)
+        joined, which, _ = self._join(text, misses, at.FIRST)
+        if len(which):
+            notes = np.where(misses[which, at.ROLE] == at.LATER, at.FOLLOWS, 0) | special * at.HOLDS_SPECIAL
+            ids = self._parts.encode(Ragged.from_lengths(joined, misses[which, at.LENGTH]), notes)
+            repeats = _repeats(ids, self._ties.unknown)
+            if len(repeats) and self._ties.always_fuses and not special:
+                ids = Ragged(np.delete(ids.values, repeats), ids.offsets - np.searchsorted(repeats, ids.offsets))
+                repeats = repeats[:0]
+            answers.give(which, ids.values, ids.offsets[:-1], ids.lengths)
+            doubts = np.append(np.flatnonzero(ids.values == self._direct.separator_id), repeats)
+            answers.waiting[which[np.searchsorted(ids.offsets, doubts, "right") - 1]] = True
+        if len(which := np.flatnonzero(answers.waiting)):
+            answers.give(which, *self._whole(text, misses[which], special))
+        return answers.found()
