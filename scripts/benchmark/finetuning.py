@@ -17,8 +17,6 @@ INPUT_BYTES = 200_000_000
 MAX_LENGTH, STRIDE = 384, 128
 QA = ["--field", "question", "--pair-field", "context", "--answers-field", "answers", "--keep", "id", "--offsets"]
 QA += ["--max-length", str(MAX_LENGTH), "--stride", str(STRIDE), "--pad"]
-# The peer is slow and its time is linear, so unless the case "whole-peer" is asked for it gets a part of the input.
-PEER_SHARE = 0.1
 
 Record = dict[str, Any]
 
@@ -26,21 +24,15 @@ Record = dict[str, Any]
 def run(bench: Bench) -> None:
     from scripts.benchmark.harness import megabytes, row, table
 
-    table("Job", "Input, MB", "streamtok, MB/s", "Peak, MiB", "Peer's input, MB", "datasets.map, MB/s", "Times as fast")
+    table("Job", "Input, MB", "streamtok, MB/s", "Peak, MiB", "datasets.map, MB/s", "Times as fast")
     for job, records, tokenizer, options in (("qa", questions, "roberta", QA), ("chat", chats, "smollm", ["--chat"])):
         if not bench.wants(job):
             continue
-        whole = _written(bench, job, records, INPUT_BYTES)
-        ours = bench.convert([whole], tokenizer, *options, "--memory", "256M")
-        speed = megabytes([whole]) / bench.seconds(ours)[0]
-        part = whole if "whole-peer" in bench.only else _written(bench, job, records, int(INPUT_BYTES * PEER_SHARE))
-        peer = [bench.python("transformers"), "-P", __file__, job, bench.tokenizer(tokenizer).parent, bench.out]
-        (seconds,) = bench.seconds([*peer, part], repeats=1)
-        if part != whole:  # start-up is paid once, however large the input
-            (start_up,) = bench.seconds([*peer, _written(bench, job, records, 10_000)], repeats=1)
-            seconds = start_up + (seconds - start_up) / PEER_SHARE
-        peer_speed = megabytes([whole]) / seconds
-        row(job, megabytes([whole]), speed, bench.peak_mib(ours), megabytes([part]), peer_speed, speed / peer_speed)
+        path = _written(bench, job, records)
+        ours = bench.convert([path], tokenizer, *options, "--memory", "256M")
+        peer = [bench.python("transformers"), "-P", __file__, job, bench.tokenizer(tokenizer).parent, bench.out, path]
+        size, (seconds,), (peer_seconds,) = megabytes([path]), bench.seconds(ours), bench.seconds(peer, repeats=1)
+        row(job, size, size / seconds, bench.peak_mib(ours), size / peer_seconds, peer_seconds / seconds)
 
 
 def paragraphs(bench: Bench) -> Iterator[str]:
@@ -71,13 +63,13 @@ def chats(source: Iterator[str], rng: random.Random) -> Iterator[Record]:
         yield {"messages": messages}
 
 
-def _written(bench: Bench, job: str, records: Callable[..., Iterator[Record]], size: int) -> Path:
-    path = bench.scratch / f"{job}-{size}.jsonl"
+def _written(bench: Bench, job: str, records: Callable[..., Iterator[Record]]) -> Path:
+    path = bench.scratch / f"{job}.jsonl"
     if not path.exists():
         with path.open("wb") as file:
             for record in records(paragraphs(bench), random.Random(0)):
                 file.write(json.dumps(record, ensure_ascii=False).encode() + b"\n")
-                if file.tell() >= size:
+                if file.tell() >= INPUT_BYTES:
                     break
     return path
 

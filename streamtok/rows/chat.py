@@ -42,15 +42,9 @@ class ChatEncoder:
         source = config.get("chat_template") if content.chat_template is None else content.chat_template
         if not isinstance(source, str):
             raise UsageError(f"Tokenizer {encoder.spec.name} has no chat template. Pass --chat-template FILE.")
-        tokens = {name: text for name, text in config.items() if name.endswith("_token")}
-        template = ChatTemplate(source, tokens)
-        for name in sorted({"bos_token", "eos_token"} & template.needs - tokens.keys()):
-            raise UsageError(
-                f"The chat template writes {name}, and the files of tokenizer {encoder.spec.name} name none. "
-                "Name it in tokenizer_config.json, or write the token itself in the template."
-            )
-        added = [token["content"] for token in encoder.spec.document()["added_tokens"]]
-        self._turns = Turns(template, added, tokens.get("eos_token", ""))
+        self._turns = self._tool_turns = _turns_of(source, encoder)
+        if content.chat_template is None and isinstance(config.get("tool_use_template"), str):
+            self._tool_turns = _turns_of(config["tool_use_template"], encoder)
         self._special_text = re.compile("|".join(map(re.escape, encoder.engine.special_tokens.values())) or "(?!)")
 
     def encode(self, records: Sequence[dict[str, Any]]) -> Chats:
@@ -83,7 +77,7 @@ class ChatEncoder:
 
     def _render(self, record: dict[str, Any]) -> tuple[str, list[Span], bool]:
         conversation = read_conversation(record, self._field)
-        text, spans = self._turns.render(conversation)
+        text, spans = (self._turns if conversation.tools is None else self._tool_turns).render(conversation)
         if not spans:
             raise BadConversation("the conversation has no turn of the assistant to train on. Mend the record")
         for message in conversation.messages:
@@ -101,3 +95,16 @@ class ChatEncoder:
             raise
         flat = np.fromiter(chain.from_iterable(chain.from_iterable(spans)), np.int64).reshape(-1, 2)
         return ids, *self._tracer.overlapping(texts, ids, Ragged.from_lengths(flat, list(map(len, spans))))
+
+
+def _turns_of(source: str, encoder: Encoder) -> Turns:
+    spec = encoder.spec
+    tokens = {name: text for name, text in spec.config.items() if name.endswith("_token")}
+    template = ChatTemplate(source, tokens)
+    if missing := ({"bos_token", "eos_token"} & template.needs) - tokens.keys():
+        raise UsageError(
+            f"The chat template writes {min(missing)}, and the files of tokenizer {spec.name} name none. "
+            "Name it in tokenizer_config.json, or write the token itself in the template."
+        )
+    added = [token["content"] for token in spec.document()["added_tokens"]]
+    return Turns(template, added, tokens.get("eos_token", ""))

@@ -225,7 +225,8 @@ class Rows:
         inside = (answers[:, 0] >= start) & (answers[:, 1] < end)
         found = answers + (lengths[:, :context].sum(1) - start)[:, None]
         cls = lengths[:, : recipe.cls_place or 0].sum(1)
-        return np.where(inside[:, None], found, cls[:, None]).astype(np.int32)
+        positions: Array = np.where(inside[:, None], found, cls[:, None])
+        return positions.astype(np.int32)
 
 
 def lengths_with_eos(text: Ragged, recipe: Recipe) -> Array:

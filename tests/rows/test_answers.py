@@ -104,6 +104,19 @@ def test_every_usual_shape_of_answers_is_read(tmp_path):
     assert (report.counts["unanswerable_samples"], report.counts.get("answers_in_no_window")) == (3, None)
 
 
+def test_the_nested_squad_file_gives_the_rows_of_one_record_a_line(tmp_path):
+    records = [record | {"id": f"q{n}"} for n, record in enumerate(questions(6))]
+    paragraphs = []
+    for record in records:
+        answers = [{key: values[0] for key, values in record["answers"].items()}]
+        qas = [{"id": record["id"], "question": record["question"], "answers": answers}]
+        paragraphs.append({"context": record["context"], "qas": qas})
+    path = tmp_path / "squad.json"
+    path.write_text(json.dumps({"version": "1.1", "data": [{"title": "Rivers", "paragraphs": paragraphs}]}))
+    options = QA | {"max_length": 28, "stride": 9, "keep": "id"}
+    assert converted(tmp_path, [path], **options)[0] == converted(tmp_path, records, **options)[0]
+
+
 def test_an_answer_of_one_character_in_several_tokens_starts_before_it_ends(tmp_path):
     rows, _ = converted(tmp_path, [question("a☃b", 1, 2)], **QA)
     ((start, end),) = positions(rows)

@@ -7,10 +7,10 @@ import pytest
 import zstandard
 
 import streamtok
-from streamtok.errors import InputError, MismatchError, UsageError
+from streamtok.errors import InputError, MismatchError, TryAgainError, UsageError
 from streamtok.rows.turns import MOST_DERIVED_TURNS
 from tests.rows.support import bare, converted, each, flat, path_of, token
-from tests.support import engine, shared_data, texts
+from tests.support import engine, shard_bytes, shared_data, texts
 
 EOT = "<|eot_id|>"
 HEADED = (
@@ -185,6 +185,21 @@ def test_packed_conversations_are_whole_and_keep_their_labels(tmp_path, tail):
         assert row["seq_lengths"] == list(map(len, each(members)))
     assert sum(flat(rows, "seq_lengths")) + report.counts.get("dropped_tail_tokens", 0) == len(flat(alone))
     assert report.counts["trained_tokens"] == sum(label != -100 for label in flat(rows, "labels"))
+
+
+def test_packed_conversations_resume_exactly_from_every_commit(tmp_path):
+    options = {"pack": 300, "shard_size": 60_000, "task_size": 30_000}
+    chat(tmp_path, many(900), **options)
+    options |= {"tokenizer": path_of("llama3"), "chat_template": tmp_path / "template.jinja", "max_time": 0}
+    stops = 0
+    while True:
+        try:
+            streamtok.convert([tmp_path / "in.jsonl"], tmp_path / "resumed", workers=0, **options)
+            break
+        except TryAgainError:
+            stops += 1
+    assert stops > 1
+    assert shard_bytes(tmp_path / "resumed") == shard_bytes(tmp_path / "out")
 
 
 def test_special_token_text_in_a_message_is_counted_and_a_lone_surrogate_replaced(tmp_path):
