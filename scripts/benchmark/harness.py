@@ -28,6 +28,7 @@ HUB_TOKENIZERS = {
     "smollm": "HuggingFaceTB/SmolLM2-135M-Instruct",
 }
 ENVIRONMENTS = {
+    "charts": ["matplotlib"],
     "engines": ["tokenizers>=1", "gigatoken", "tokie", "msgspec", "numpy"],
     "transformers": ["transformers", "datasets", "--editable", str(ROOT)],  # tokenizers 0.23, with streamtok beside it
 }
@@ -77,10 +78,14 @@ class Bench:
         folder = self.scratch / "environments" / environment
         if not folder.exists():
             venv.create(folder, with_pip=True)
-            subprocess.run([folder / "bin/python", "-m", "pip", "install", "-q", *ENVIRONMENTS[environment]], check=True)
+            subprocess.run(
+                [folder / "bin/python", "-m", "pip", "install", "-q", *ENVIRONMENTS[environment]], check=True
+            )
         return folder / "bin/python"
 
-    def convert(self, inputs: Sequence[object], tokenizer: str, *options: object, python: Path | None = None) -> Command:
+    def convert(
+        self, inputs: Sequence[object], tokenizer: str, *options: object, python: Path | None = None
+    ) -> Command:
         where = ["-o", self.out, "-t", self.tokenizer(tokenizer), "--quiet"]
         return [python or sys.executable, "-m", "streamtok", "convert", *inputs, *where, *options]
 
@@ -92,6 +97,11 @@ class Bench:
     def peak_mib(self, command: Command) -> float:
         """Peak summed PSS of the process tree. Sampling slows the command, so this is a run of its own."""
         return self._run(command, sample=True)[1] / MIB
+
+    def chart(self, name: str, points: object) -> None:
+        """Draw NAME.png in the scratch folder."""
+        (path := self.scratch / f"{name}.json").write_text(json.dumps(points))
+        subprocess.run([self.python("charts"), "-P", ROOT / "scripts/benchmark/chart.py", path], check=True)
 
     def _run(self, command: Command, *, sample: bool = False) -> tuple[float, int]:
         shutil.rmtree(self.out, ignore_errors=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -40,7 +39,7 @@ def run(bench: Bench) -> None:
             row(name, speeds[0], peaks[0], engine, speed, peak, speeds[0] / speed)
         points += zip([name] * len(speeds), ("streamtok", *PEERS[name]), speeds, peaks, strict=True)
     if not bench.only:
-        (bench.scratch / "speed.json").write_text(json.dumps(points))
+        bench.chart("speed", points)
 
     table("Prose", "streamtok MB/s", "Peer", "MB/s", "Ratio")
     for name in ("gpt2", "mistral", "bert", "t5") if bench.wants("0.23") else ():

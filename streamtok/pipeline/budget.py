@@ -50,6 +50,7 @@ class Needs:
     engine_rate: int  # bytes a second on one core, without the memo
     most_rate: int = _MEMO_RATE  # with it; lower where the work is mostly not encoding
     thread_gain: float = 0.5  # what a further thread adds, as a share of a core
+    record_cost: int = RECORD_COST
     costly_bytes: int = 0  # of the input, what must be decompressed
     whole_bytes: int = 0  # of that, what workers could decompress side by side
     reader_bytes: int = 0
@@ -63,7 +64,8 @@ class Plan:
     workers: int  # 0: no pool
     threads: int  # that convert tasks in each worker, or in the parent if there is none
     task_bytes: int
-    record_bytes: int  # the largest record, and also the most input in flight
+    record_bytes: int  # the largest record
+    flight_bytes: int  # input in flight, when it is ordinary tasks
     reader_bytes: int  # for a decompressor or table reader
     worker_reader_bytes: int  # the same in each worker; 0: only the parent reads
     work_bytes: int  # for one thread's calls into the tokenizer
@@ -85,8 +87,9 @@ def plan_within(budget: int, needs: Needs, cores: int, run: Run) -> Plan | None:
     """The fastest plan that fits, preferring those that leave room for large records."""
     shapes = [_Shape(*crew, memo) for crew in _crews(needs, cores, run) for memo in dict.fromkeys((needs.memo, None))]
     roomy = min(budget // 32, _ROOMY_RECORD_BYTES)
-    for record_bytes in (roomy, roomy // 2, 0):
-        least = max(record_bytes, _LEAST_RECORD_BYTES, needs.row_bytes)
+    # A job whose records are costly has small ones, and needs the cores more than the room.
+    for flight_bytes in (roomy, roomy // 2, 0)[needs.record_cost > RECORD_COST :]:
+        least = max(flight_bytes, _LEAST_RECORD_BYTES, needs.row_bytes)
         if plans := [plan for shape in shapes if (plan := _divide(budget, needs, shape, least, run))]:
             return min(plans, key=lambda plan: (_seconds(plan, needs), plan.encoders, plan.workers, plan.memo_bytes))
     return None
@@ -99,9 +102,9 @@ def choose_plan(needs: Needs, machine: Machine, run: Run) -> Plan | None:
         return plan_within(min(run.memory, available), needs, machine.cores, run)
     budget = min(available // 2, _BYTES_A_CORE * machine.cores)
     plan = plan_within(budget, needs, machine.cores, run)
-    if plan and plan.record_bytes >= _ROOMY_RECORD_BYTES:
+    if plan and plan.flight_bytes >= _ROOMY_RECORD_BYTES:
         return plan
-    needed = least_budget(needs, machine.cores, run, lambda plan: plan.record_bytes >= _ROOMY_RECORD_BYTES)
+    needed = least_budget(needs, machine.cores, run, lambda plan: plan.flight_bytes >= _ROOMY_RECORD_BYTES)
     return plan_within(max(budget, min(needed, int(available * 0.85))), needs, machine.cores, run)
 
 
@@ -143,7 +146,7 @@ def _seconds(plan: Plan, needs: Needs) -> float:
     return start + needs.input_bytes / min(_parent_rate(plan, needs), _encoding_rate(plan, needs))
 
 
-def _divide(budget: int, needs: Needs, shape: _Shape, record_bytes: int, run: Run) -> Plan | None:
+def _divide(budget: int, needs: Needs, shape: _Shape, flight_bytes: int, run: Run) -> Plan | None:
     workers, threads, memo = shape
     encoders, copies = workers or threads, workers or 1
     if memo and needs.input_bytes < memo.pays_from * encoders:
@@ -151,9 +154,9 @@ def _divide(budget: int, needs: Needs, shape: _Shape, record_bytes: int, run: Ru
     processes = needs.parent_bytes + (_POOL_BYTES + workers * _WORKER_BYTES if workers else 0)
     if processes + copies * needs.load_bytes > budget:
         return None
-    task_bytes = run.task_size or max(128 * KIB, min(MIB, (budget - 96 * MIB) // (128 * encoders)))
-    each = _THREAD_BYTES + _LEAST_WORK_BYTES + _TASKS_KEPT * task_bytes
-    spare = budget - processes - _PARENT_WORK_BYTES - needs.reader_bytes - record_bytes * RECORD_COST
+    task_bytes = run.task_size or max(128 * KIB, min(MIB, (budget - 96 * MIB) // (21 * needs.record_cost * encoders)))
+    each = _THREAD_BYTES + _LEAST_WORK_BYTES + (_TASKS_KEPT + needs.record_cost - RECORD_COST) * task_bytes
+    spare = budget - processes - _PARENT_WORK_BYTES - needs.reader_bytes - flight_bytes * RECORD_COST
     spare -= copies * needs.tokenizer_bytes + encoders * each
     memo_bytes = memo_total = 0
     if memo:
@@ -169,12 +172,14 @@ def _divide(budget: int, needs: Needs, shape: _Shape, record_bytes: int, run: Ru
         more = min(memo.most_table_bytes - memo_bytes, spare * 7 // 8 // encoders)
         memo_bytes, spare = memo_bytes + more, spare - encoders * more
         memo_total = memo.private_bytes + memo_bytes
+    flight_bytes += spare // 2 // RECORD_COST
     return Plan(
         budget=budget,
         workers=workers,
         threads=threads,
         task_bytes=task_bytes,
-        record_bytes=record_bytes + spare // 2 // RECORD_COST,
+        record_bytes=flight_bytes * RECORD_COST // needs.record_cost,
+        flight_bytes=flight_bytes,
         reader_bytes=needs.reader_bytes + spare // 6,
         worker_reader_bytes=worker_reader,
         work_bytes=_LEAST_WORK_BYTES + spare // 3 // encoders,

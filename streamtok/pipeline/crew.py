@@ -119,8 +119,8 @@ class Crew:
             row_bytes=(content.pack or content.max_length or 0) * _ROW_TOKEN_BYTES,
         )
         if content.chat or content.offsets or content.answers_field:
-            # Much of this work holds the interpreter's lock.
-            return replace(needs, most_rate=30 * MIB, thread_gain=0.1)
+            # Much of this work is in Python: it holds the interpreter's lock, and takes more memory.
+            return replace(needs, most_rate=30 * MIB, thread_gain=0.1, record_cost=26)
         return needs
 
     def _memo_code(self, needs: Needs) -> bytes | None:

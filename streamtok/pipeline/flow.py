@@ -18,6 +18,7 @@ from streamtok import machine
 from streamtok.encode.cuts import Cuts
 from streamtok.errors import BudgetError, MachineError, StreamtokError, TooLargeError
 from streamtok.pipeline import spool
+from streamtok.pipeline.budget import Plan
 from streamtok.pipeline.crew import Crew
 from streamtok.pipeline.ledger import Ledger
 from streamtok.pipeline.pool import WorkerDiedError
@@ -86,10 +87,10 @@ class Flow:
                 flying.append(work)
                 break
             # Twice as many whole files fly as are read at once.
-            size = plan.record_bytes // (2 * plan.workers) if isinstance(work, Reading) else _size(work)
+            size = plan.flight_bytes // (2 * plan.workers) if isinstance(work, Reading) else _weight(work, plan)
             while flying and (
                 len(flying) >= _TASKS_A_WORKER * plan.encoders
-                or sum(each.size for each in flying) + size > plan.record_bytes
+                or sum(each.size for each in flying) + size > plan.flight_bytes
             ):
                 yield from self._land(flying)
             flying.append(self._launch(work, size))
@@ -120,7 +121,7 @@ class Flow:
 
     def _launch(self, work: Task | Reading, size: int) -> _Flying:
         if isinstance(work, Reading):
-            return _Flying(self._crew.submit("spool_file", work, self._spool_path(work), 2 * size), work, size, True)
+            return _Flying(self._crew.submit("spool_file", work, self._spool_path(work)), work, size, True)
         for chunk in work if self._plan.workers else ():
             if isinstance(chunk.payload, bytes):  # it arrives as bytes, without a copy into and out of the pickle
                 chunk.payload = PickleBuffer(chunk.payload)
@@ -176,5 +177,7 @@ class Flow:
             raise BudgetError(f"{place}: {what} does not fit in a budget of {budget}. {remedy}.") from None
 
 
-def _size(task: Task) -> int:
-    return sum(chunk.size for chunk in task)
+def _weight(task: Task, plan: Plan) -> int:
+    """A task's share of the bytes in flight. The largest record takes them all."""
+    size = sum(chunk.size for chunk in task)
+    return size if size <= plan.task_bytes else size * plan.flight_bytes // plan.record_bytes

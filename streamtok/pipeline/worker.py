@@ -77,9 +77,10 @@ class Worker:
     def decode(self, ids: list[int]) -> str:
         return self._encoder.engine.decode(ids)
 
-    def spool_file(self, reading: Reading, path: Path, record_bytes: int) -> None:
+    def spool_file(self, reading: Reading, path: Path) -> None:
         """Read and convert a whole file. At any trouble it just stops: the run loop will meet and explain that."""
         plan, content = self._plan, self._parsing.content
+        record_bytes = plan.record_bytes // plan.workers
         cutting = Cutting(
             content, plan.task_bytes, record_bytes, plan.worker_reader_bytes, lambda w: self.cuts().find(w)
         )
