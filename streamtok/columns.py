@@ -52,7 +52,7 @@ def ragged_values(column: pa.Array) -> Ragged:
 
 def row_bytes(batch: pa.RecordBatch) -> Array:
     """What each row takes in a shard, from its values alone, so that it does not depend on how rows were batched."""
-    return np.diff(sum(_running_bytes(column) for column in batch.columns))
+    return np.diff(np.asarray(sum(_running_bytes(column) for column in batch.columns)))
 
 
 def _running_bytes(column: pa.Array) -> Array:

@@ -123,13 +123,17 @@ class _Finder:
     def _add_matches(self, pattern: str) -> None:
         """A pattern that ends in `*` says no more about its files than a folder does."""
         names_files = not pattern.endswith(("*", "/"))
-        in_dataset: dict[Path, bool] = {}
-        for path in sorted(_matches(Path(pattern).absolute()), key=lambda path: path.parts):
-            for folder in path.parents:
-                if folder not in in_dataset:
-                    in_dataset[folder] = self._is_dataset(str(folder), _status(str(folder)))
-            if not any(in_dataset[folder] for folder in path.parents):
-                self._add_entry(os.path.normpath(path), (), taken=names_files)
+        in_dataset = {"": False}
+
+        def lies_in_dataset(path: str) -> bool:
+            if (folder := path.rpartition("/")[0]) not in in_dataset:
+                in_dataset[folder] = lies_in_dataset(folder) or self._is_dataset(folder)
+            return in_dataset[folder]
+
+        matches = map(os.path.normpath, _matches(Path(pattern)))
+        for path in sorted(matches, key=lambda path: path.replace("/", "\0")):
+            if not lies_in_dataset(path):
+                self._add_entry(path, (), taken=names_files)
 
     def _add_entry(self, path: str, above: tuple[int, ...], *, taken: bool = False) -> None:
         if names.is_passed_over(path.rpartition("/")[2]) and not taken:
@@ -143,7 +147,8 @@ class _Finder:
             self._seen.add(name)
             self.listing.skipped.append(name)
 
-    def _is_dataset(self, folder: str, status: os.stat_result | None) -> bool:
+    def _is_dataset(self, folder: str) -> bool:
+        status = _status(folder)
         return status is not None and (_identity(status) == self._out or Path(folder, _DATASET_MARK).is_dir())
 
     def _walk(self, folder: str, status: os.stat_result, above: tuple[int, ...]) -> None:
@@ -183,11 +188,11 @@ class _Finder:
 def _matches(pattern: Path) -> Iterator[Path]:
     """As a shell would: hidden names only where the pattern spells them, and `**` follows no links."""
     fixed = next(place for place, part in enumerate(pattern.parts) if glob.escape(part) != part)
-    root, parts = Path(*pattern.parts[:fixed]), [*pattern.parts[fixed:]]
-    parts = [part if part == "**" else part.replace("**", "*") for part in parts]
+    root = Path(*pattern.parts[:fixed]).absolute()
+    parts = [part if part == "**" else part.replace("**", "*") for part in pattern.parts[fixed:]]
     wants_hidden = any(part.startswith(".") for part in parts)
     for path in root.glob("/".join(parts + ["*"] * (parts[-1] == "**"))):
-        if wants_hidden or not any(part.startswith(".") for part in path.parts[fixed:]):
+        if wants_hidden or not any(part.startswith(".") for part in path.parts[len(root.parts) :]):
             yield path
 
 

@@ -72,7 +72,7 @@ class Scanner:
         if len(closers := np.flatnonzero(depths < 0)):
             self.closed_at = offset + int(marks[closers[0]])
             ends[closers[0] :] = False
-        return np.add(marks[ends], 1)
+        return np.asarray(marks[ends] + 1)
 
 
 def stretches(window: Window, head: bytes, reading: Reading, cutting: Cutting) -> Iterator[Stretch]:

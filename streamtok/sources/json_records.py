@@ -1,6 +1,6 @@
 """Samples out of JSON values whose bounds are known.
 
-`decode` alone says what a record means. Arrow is a shortcut for clean chunks, taken only where it must agree.
+`decode_all` alone says what a record means. Arrow is a shortcut for clean chunks, taken only where it must agree.
 """
 
 from __future__ import annotations
@@ -62,12 +62,17 @@ def parse_values(view: Array, starts: Array, ends: Array, lines: Array, line_cou
 
 
 def decode_all(view: Array, starts: Array, ends: Array) -> list[Any]:
+    """Each value, or a `BadRecord`."""
     data = view.data
-    return [decode(data[start:end]) for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+    values = [_decode(data[start:end]) for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+    openers = np.flatnonzero(_opens(view))
+    for index in np.flatnonzero(np.searchsorted(openers, ends) - np.searchsorted(openers, starts) > DEEPEST).tolist():
+        if _is_too_deep(values[index]):
+            values[index] = BadRecord(_TOO_DEEP)
+    return values
 
 
-def decode(data: memoryview) -> Any:
-    """The value, or a `BadRecord`."""
+def _decode(data: memoryview) -> Any:
     try:
         try:
             value = _strict(data)
@@ -83,7 +88,7 @@ def decode(data: memoryview) -> Any:
         problem = encoding_problem(bytes(data))
         assert problem
         return BadRecord(problem[1])
-    return BadRecord(_TOO_DEEP) if len(data) > 2 * DEEPEST and _is_too_deep(value) else value
+    return value
 
 
 def _is_too_deep(value: Any) -> bool:
@@ -130,13 +135,19 @@ def _clean_texts(view: Array, starts: Array, ends: Array, paths: tuple[str, ...]
         return texts
     for index in roomy:
         record = view[starts[index] : ends[index]]
-        if _openers(record) - _openers(texts[0][index]) > DEEPEST and isinstance(decode(record.data), BadRecord):
-            return None
+        if _openers(record) - _openers(texts[0][index]) > DEEPEST:
+            value = _decode(record.data)
+            if isinstance(value, BadRecord) or _is_too_deep(value):
+                return None
     return texts
 
 
+def _opens(view: Array) -> Array:
+    return np.asarray(view | 0x20 == ord("{"))  # "[" differs in that bit alone
+
+
 def _openers(view: Array) -> int:
-    return int(np.count_nonzero(view | 0x20 == ord("{")))  # "[" differs in that bit alone
+    return int(np.count_nonzero(_opens(view)))
 
 
 @cache

@@ -81,7 +81,7 @@ class ParquetTable:
         """A dictionary is held twice; a page as stored and unpacked. A batch may hold much of one again."""
         held = sum(2 * each.dictionary_bytes + each.page_bytes + each.stored_page_bytes for each in columns)
         largest = max((max(each.page_bytes, each.dictionary_bytes) for each in columns), default=0)
-        return held + largest // 2 + len(columns) * self._buffer_bytes + 2 * _BATCH_BYTES
+        return held + largest * 3 // 4 + len(columns) * self._buffer_bytes + 2 * _BATCH_BYTES
 
 
 def _batch_rows(columns: list[Pages], rows: int, task_bytes: int) -> int:

@@ -69,11 +69,12 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 def made_plain(batch: pa.RecordBatch) -> pa.RecordBatch:
     columns = []
     for column in batch.columns:
-        if column.type not in TEXT_TYPES:  # workers check text, which is the bulk
-            if types.is_dictionary(column.type) and column.type.value_type in TEXT_TYPES:
-                column = column.dictionary.take(column.indices)
-            else:
-                column = column if column.type == plain_type(column.type) else column.cast(plain_type(column.type))
+        if types.is_dictionary(column.type) and column.type.value_type in TEXT_TYPES:
+            column = column.dictionary.take(column.indices)
+        elif column.type != plain_type(column.type):
+            if column.type in _VIEWS:  # a cast would follow a damaged view anywhere
+                column.validate(full=True)
+            column = column.cast(plain_type(column.type))
         columns.append(column)
     return pa.RecordBatch.from_arrays(columns, batch.schema.names)
 
@@ -96,7 +97,8 @@ def _sizes(column: pa.Array) -> Array:
         entries = np.append(_sizes(column.dictionary), 0)
         return np.asarray(entries.take(flat_values(column.indices).astype(np.int64), mode="clip"))
     if kind in _VIEWS:
-        return 4 + np.frombuffer(column.buffers()[1], np.uint32, 4 * len(column), 16 * column.offset)[::4].astype(int)
+        views = np.frombuffer(column.buffers()[1], np.uint32, 4 * len(column), 16 * column.offset)
+        return np.asarray(views[::4], np.int64) + 4
     if kind in TEXT_TYPES or types.is_list(kind) or types.is_large_list(kind) or types.is_map(kind):
         offsets = value_offsets(column).astype(np.int64)
         if (np.diff(offsets) < 0).any():

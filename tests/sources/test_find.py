@@ -84,6 +84,11 @@ def test_nothing_to_read_is_a_usage_error_for_a_new_dataset(tmp_path, given, mes
         convert(fill(tmp_path / "in", "README") / given, tmp_path / "out")
 
 
+def test_a_relative_pattern_works_in_a_folder_whose_name_looks_like_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(fill(tmp_path / "run[1]", "a.txt"))
+    assert [found.name for found in find_inputs("*.txt", Content()).inputs] == [str(tmp_path / "run[1]/a.txt")]
+
+
 def test_a_name_that_is_not_utf_8_is_converted_once(tmp_path):
     put(tmp_path / "in" / os.fsdecode(b"caf\xe9.txt"), "words\n")
     assert [convert(tmp_path / "in", tmp_path / "out").new_samples for _ in range(2)] == [1, 0]

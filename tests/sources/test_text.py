@@ -7,7 +7,7 @@ import pytest
 from streamtok.errors import InputError, UsageError
 from streamtok.sources import delimited
 from tests.sources.helpers import COMPRESSORS, Bad, convert, parquet, put, read, texts_in
-from tests.support import FAMILIES, column, ids_of, shard_bytes, texts, tokenizer
+from tests.support import column, ids_of, shard_bytes, texts, tokenizer
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_random_text_splits_as_plain_python_does_wherever_it_is_cut(tmp_path, op
         assert (cut.records, cut.lines) == (whole.records, whole.lines), repr(text)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["roberta", "sentencepiece", "wordpiece", "unigram"])
 def test_long_samples_that_are_cut_equal_the_whole(tmp_path, monkeypatch, family):
     monkeypatch.setattr(delimited, "LONG_SAMPLE_BYTES", 2000)
     samples = ["short", "\n".join(texts(90)), "\n".join(texts(60, seed=1)), "end"]
