@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+import threading
 from itertools import pairwise
 from typing import Any
 
@@ -13,6 +13,7 @@ from streamtok.encode import footprint
 from streamtok.encode.batching import in_batches
 from streamtok.encode.cuts import Cuts, UncuttableError
 from streamtok.encode.engine import V1, Engine
+from streamtok.encode.proof.joins import only_deep
 from streamtok.ragged import Array, Ragged
 
 _LARGEST_CALL = 1 << 18  # for each thread; larger calls are no quicker
@@ -25,33 +26,45 @@ class Direct:
         self.engine = engine
         self.dtype = dtype
         self.work_bytes = work_bytes
+        self._model = footprint.model_type(document["model"])
+        self._only_deep = only_deep(document["model"])
+        self._derived: dict[bool, Cuts] = {}  # copies share this and its lock
+        self._deriving = threading.Lock()
         self.separator, self.separator_id = _separator(engine, document)
         steps = msgspec.json.encode([document.get("pre_tokenizer"), document.get("piece_normalizer")])
         self.marks_start = b'"first"' in steps
         """Whether a text after the separator is encoded otherwise than at the start of a call."""
 
-    @cached_property
+    @property
     def cuts(self) -> Cuts:
-        from streamtok.encode.proof.derive import derive
+        return self.derive(deep=True)
 
-        return derive(self.engine.spec.document())
-
-    @cached_property
+    @property
     def common_cuts(self) -> Cuts:
         """All but the cuts inside very long words, which take longer to derive."""
-        from streamtok.encode.proof.derive import derive
-        from streamtok.encode.proof.joins import only_deep
+        return self.derive(deep=False)
 
-        document = self.engine.spec.document()
-        return derive(document, deep=False) if only_deep(document["model"]) else self.cuts
+    @property
+    def cuts_at_hand(self) -> Cuts:
+        return self._derived.get(True) or self.common_cuts
+
+    def derive(self, *, deep: bool, document: dict[str, Any] | None = None) -> Cuts:
+        deep = deep or not self._only_deep
+        with self._deriving:
+            if deep not in self._derived:
+                from streamtok.encode.proof.derive import derive
+
+                self._derived[deep] = derive(document or self.engine.spec.document(), deep=deep)
+            return self._derived[deep]
 
     @property
     def largest_stretch(self) -> int:
-        return max(self.work_bytes // footprint.work_per_byte(), 1)
+        return max(self.work_bytes // footprint.work_per_byte(self._model), 1)
 
     @property
     def call_bytes(self) -> int:
-        return min(self.largest_stretch, _LARGEST_CALL * self.engine.threads)
+        fits = self.work_bytes // footprint.call_per_byte(self._model)
+        return max(min(fits, _LARGEST_CALL * self.engine.threads), 1)
 
     def encode(self, texts: Ragged, continued: Array, *, special: bool = True) -> Ragged:
         """`continued` says which texts follow a cut; `special`, that some may hold special-token text."""
@@ -102,8 +115,8 @@ class Direct:
         return Ragged.from_lengths(ids.values[keep], lengths)
 
     def _anchor(self, rest: str) -> str:
-        common = self.common_cuts
-        return (common if common.may_precede(rest) else self.cuts).anchor(rest)
+        cuts = self.cuts_at_hand
+        return (cuts if not cuts.marks_first or cuts.may_precede(rest) else self.cuts).anchor(rest)
 
     def next_cut(self, data: memoryview, start: int, size: int) -> int:
         """Where the part that begins at `start` ends: within `size` bytes if there is a cut, else at the first."""
@@ -111,7 +124,7 @@ class Direct:
         if goal >= len(data):
             return len(data)
         near = max(goal - _WINDOW, start)
-        if (cut := self.common_cuts.find(data[near:goal])) is not None:
+        if (cut := self.cuts_at_hand.find(data[near:goal])) is not None:
             return near + cut
         best = None
         for found in self.cuts.scan(data[start:]):
@@ -124,13 +137,15 @@ class Direct:
             raise UncuttableError(
                 f"A stretch of {stretch:,} bytes has no place where tokenizer {self.engine.spec.name} "
                 "can safely be cut, and does not fit in memory whole. Raise --memory.",
-                work_bytes=stretch * footprint.work_per_byte(),
+                work_bytes=stretch * footprint.work_per_byte(self._model),
             )
         return start + stretch
 
 
 def _separator(engine: Engine, document: dict[str, Any]) -> tuple[bytes, int]:
     """A special token that parts texts whatever they hold, so that many can share one call. Empty if there is none."""
+    if engine.literal and not V1:
+        return b"", -1
     tokens, model = document["added_tokens"], document["model"]
     unknown = model.get("unk_id") if "unk_id" in model else engine.token_to_id(model.get("unk_token") or "")
     contents = [token["content"] for token in tokens]

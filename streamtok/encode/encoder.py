@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
@@ -38,8 +39,8 @@ class Encoded(NamedTuple):
 class Encoder:
     def __init__(self, spec: TokenizerSpec, *, literal: bool = False) -> None:
         self.spec = spec
-        self.engine = engine = Engine(spec, literal=literal)
         document = spec.document()
+        self.engine = engine = Engine(spec, literal=literal, document=document)
         single, pair = probe.templates(engine)
         dtype = probe.id_dtype(engine, document, single + pair)
         self._pace = costs.pace(is_byte_level(document))
@@ -80,17 +81,28 @@ class Encoder:
         said = f"several {noun} tokens ({', '.join(map(repr, ids.values()))})" if ids else f"no {noun} token"
         raise UsageError(f"The files of tokenizer {self.spec.name} name {said}. Pass {option} TOKEN.")
 
-    def configure(self, *, threads: int, work_bytes: int, memo_bytes: int) -> None:
-        """`work_bytes` bounds what `encode` takes beyond its input and output; `memo_bytes` is 0 for no memo."""
+    def twin(self) -> Encoder:
+        """An encoder for another thread. It shares the engine and the cuts, and has no memo until it is configured."""
+        twin = copy(self)
+        twin._direct, twin._governor, twin._memo_bytes = copy(self._direct), None, 0
+        return twin
+
+    def configure(self, *, threads: int, work_bytes: int, memo_bytes: int, memo_code: bytes | None = None) -> None:
+        """`work_bytes` bounds what `encode` takes beyond its input and output; `memo_bytes` is 0 for no memo.
+
+        `memo_code`, from `costs.machine_code()`, spares this process compiling where nothing can be cached.
+        """
         self.engine.threads = threads
         self._direct.work_bytes = work_bytes
         if memo_bytes == self._memo_bytes:
             return
         self._memo_bytes, self._governor = memo_bytes, None
-        if memo_bytes and self._direct.common_cuts.exist:
+        if memo_bytes:
+            from streamtok.encode.memo.assembly import assemble
             from streamtok.encode.memo.governor import Governor
 
-            self._governor = Governor(self._direct, memo_bytes, self._pace)
+            if parts := assemble(self._direct, memo_bytes, memo_code):
+                self._governor = Governor(self._direct, *parts, self._pace)
 
     def encode(self, texts: Ragged, *, continues: bool = False) -> Encoded:
         """The ids of each text. With `continues`, text 0 is the rest of a longer one, after one of `cuts`."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from typing import Any
 
@@ -18,17 +19,19 @@ from streamtok.ragged import Array, Ragged
 
 _library: Any = tokenizers  # the two lines have different stubs
 V1 = hasattr(tokenizers, "CompiledTokenizer")
-_PARALLELISM = "TOKENIZERS_PARALLELISM"
 
 
 class Engine:
     """A loaded tokenizer. With `literal`, special-token text is encoded as any other text."""
 
-    def __init__(self, spec: TokenizerSpec, *, literal: bool = False, threads: int = 1) -> None:
+    def __init__(
+        self, spec: TokenizerSpec, *, literal: bool = False, threads: int = 1, document: dict[str, Any] | None = None
+    ) -> None:
+        """Pass `spec.document()` if it is at hand. Several threads may encode at once."""
         self.spec = spec
         self.literal = literal
         self.threads = threads
-        document = spec.document()
+        document = document or spec.document()
         if not V1 and document.get("version", "1.0") != "1.0":
             raise UsageError(
                 f"{spec.path} was saved by tokenizers 1.x, and {tokenizers.__version__} cannot read it. "
@@ -41,6 +44,8 @@ class Engine:
             del text
             if V1:
                 self._tokenizer = self._tokenizer.compile()
+            else:
+                self._tokenizer.encode_special_tokens = literal
         except Exception as error:  # 0.23 raises nothing narrower
             raise UsageError(f"tokenizers {tokenizers.__version__} cannot load {spec.path}: {error}.") from error
         added = self._tokenizer.added_tokens if V1 else self._tokenizer.get_added_tokens_decoder()
@@ -71,7 +76,7 @@ class Engine:
         return list(zip(encoding.ids, encoding.type_ids, strict=True))
 
     def encode_batch(self, texts: Sequence[str], dtype: str, *, literal: bool | None = None) -> Ragged:
-        """The ids of each text, without the post-processor's."""
+        """The ids of each text, without the post-processor's. Only 1.x can set `literal` for one call."""
         encodings = self._encodings(texts, False, self.literal if literal is None else literal)
         lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
         total = int(lengths.sum())
@@ -83,12 +88,11 @@ class Engine:
 
     def _encodings(self, inputs: Sequence[Any], special_tokens: bool, literal: bool) -> Any:
         try:
-            with _threads(self.threads):
+            with _THREADS.set_to(self.threads):
                 if V1:
                     return self._tokenizer.encode_batch(
                         inputs, add_special_tokens=special_tokens, encode_special_tokens=literal
                     )
-                self._tokenizer.encode_special_tokens = literal
                 return self._tokenizer.encode_batch_fast(inputs, add_special_tokens=special_tokens)
         except MemoryError:
             raise
@@ -96,26 +100,40 @@ class Engine:
             raise UsageError(f"Tokenizer {self.spec.name} cannot encode this input: {error}.") from error
 
 
-@contextmanager
-def _threads(count: int) -> Iterator[None]:
-    """Both lines keep this setting for the whole process, which may be the caller's: put it back."""
-    if V1:
-        before = _library.get_max_threads()
-        _library.set_max_threads(count)
+class _ThreadSetting:
+    """Both lines keep this for the whole process, which may be the caller's. The last call to end puts it back."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._calls = 0
+        self._undo = ExitStack()
+
+    @contextmanager
+    def set_to(self, count: int) -> Iterator[None]:
+        with self._lock:
+            if not self._calls:
+                self._change(count)
+            self._calls += 1
         try:
             yield
         finally:
-            _library.set_max_threads(before)
-        return
-    # 0.23 sizes its pool once, when it is first used.
-    wanted = {_PARALLELISM: "true", "RAYON_NUM_THREADS": str(count)} if count > 1 else {_PARALLELISM: "false"}
-    saved = {name: os.environ.get(name) for name in wanted}
-    os.environ.update(wanted)
-    try:
-        yield
-    finally:
-        for name, value in saved.items():
-            if value is None:
-                del os.environ[name]
+            with self._lock:
+                self._calls -= 1
+                if not self._calls:
+                    self._undo.close()
+
+    def _change(self, count: int) -> None:
+        if V1:
+            self._undo.callback(_library.set_max_threads, _library.get_max_threads())
+            _library.set_max_threads(count)
+            return
+        # 0.23 sizes its pool once, when it is first used.
+        for name, value in (("TOKENIZERS_PARALLELISM", str(count > 1).lower()), ("RAYON_NUM_THREADS", str(count))):
+            if name in os.environ:
+                self._undo.callback(os.environ.__setitem__, name, os.environ[name])
             else:
-                os.environ[name] = value
+                self._undo.callback(os.environ.pop, name, None)
+            os.environ[name] = value
+
+
+_THREADS = _ThreadSetting()

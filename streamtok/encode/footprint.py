@@ -43,6 +43,11 @@ def load_bytes(model: dict[str, Any]) -> tuple[int, int]:
     return low * size, 4 * MIB + high * size
 
 
-def work_per_byte() -> int:
-    """The most memory that an engine call takes for each byte of text, with our copies of the text and its ids."""
-    return 100 if is_v1() else 256
+def work_per_byte(model: str = "Unigram") -> int:
+    """The most memory that the engine takes for each byte of a stretch with no cut, with our copies of it."""
+    return 250 if not is_v1() else 140 if model == "Unigram" else 64
+
+
+def call_per_byte(model: str = "Unigram") -> int:
+    """The same for any text: on 0.23, one of very short words costs more."""
+    return work_per_byte(model) if is_v1() else 450

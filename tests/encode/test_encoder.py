@@ -2,6 +2,7 @@ import os
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tokenizers
@@ -26,6 +27,18 @@ def test_threads_change_no_id(name):
     encoder = configured(tiny(name), threads=2, work_bytes=2000 * footprint.work_per_byte())
     texts = hard_texts(encoder.spec, 500, seed=2)
     assert wrong_texts(encoder, [*texts, " a ".join(texts)]) == []
+
+
+@pytest.mark.parametrize("literal", [False, True])
+def test_twins_encode_side_by_side(literal):
+    def work(seed):
+        twin = configured(tiny("unigram", literal).twin(), memo_bytes=seed % 2 << 20)
+        return [text for turn in range(5) for text in wrong_texts(twin, hard_texts(twin.spec, 100, seed + turn))]
+
+    before = dict(os.environ)
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(work, range(4))) == [[]] * 4
+    assert dict(os.environ) == before
 
 
 @pytest.mark.parametrize("memo_bytes", [0, 1 << 20])

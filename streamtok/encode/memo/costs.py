@@ -9,11 +9,11 @@ from streamtok.encode.memo.native import is_compiled, machine_code
 
 __all__ = ["Pace", "is_compiled", "machine_code", "pace"]
 
-PRIVATE_BYTES = 12 * MIB
+PRIVATE_BYTES = 20 * MIB
 """What the memo adds to each process, beside its table."""
-SHARED_BYTES = 40 * MIB
+SHARED_BYTES = 48 * MIB
 """The pages of LLVM's library that loading the loops touches. All processes share them."""
-COMPILE_BYTES = 260 * MIB
+COMPILE_BYTES = 200 * MIB
 """The peak of the child process that compiles, for a few seconds, when `is_compiled()` is false."""
 COMPILE_SECONDS = 5
 LEAST_TABLE_BYTES = 4 * MIB

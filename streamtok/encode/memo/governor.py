@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import numpy as np
 import xxhash
 
 from streamtok.encode.batching import in_batches
 from streamtok.encode.direct import Direct
-from streamtok.encode.footprint import model_type
 from streamtok.encode.memo.costs import Pace
 from streamtok.encode.memo.layout import HOLDS_SPECIAL, RESUMES
-from streamtok.encode.memo.misses import FromEngine, FromParts
+from streamtok.encode.memo.misses import FromEngine
 from streamtok.encode.memo.table import Memo
-from streamtok.encode.memo.ties import Ties, within_words
-from streamtok.encode.proof import whole_words
-from streamtok.encode.proof.joins import is_byte_level
 from streamtok.errors import MachineError
 from streamtok.ragged import Array, Ragged
 
@@ -30,29 +24,10 @@ _CHECK_EVERY = 2 << 20
 _CHECK_BYTES = 1024
 
 
-def _assemble(direct: Direct, size: int) -> tuple[Memo, list[FromEngine]]:
-    """The memo with the finest cuts that the model allows, and everything in it that calls the engine."""
-    memo = partial(Memo, dtype=direct.dtype, call_bytes=lambda: direct.call_bytes)
-    document = direct.engine.spec.document()
-    model = document["model"]
-    if model.get("ignore_merges") and is_byte_level(document) and not document.get("normalizer"):
-        cuts = direct.cuts
-        if cuts.depth and not cuts.marks_first:
-            cuts = whole_words.relax(cuts, model["vocab"], direct.engine)
-    else:
-        cuts = direct.common_cuts
-    whole = FromEngine(direct, cuts)
-    if model_type(model) == "Unigram" and direct.separator and not model.get("byte_fallback") and direct.cuts.depth:
-        fine, ties = within_words(direct.cuts), Ties(document)
-        part = FromEngine(direct, fine, ties)
-        parts = FromParts(direct, memo(fine, part, size=size // 2), whole, ties)
-        return memo(cuts, parts, size=size // 2), [whole, part]
-    return memo(cuts, whole, size=size), [whole]
-
-
 class Governor:
-    def __init__(self, direct: Direct, size: int, pace: Pace) -> None:
-        self.memo, self._sources = _assemble(direct, size)
+    def __init__(self, direct: Direct, memo: Memo, sources: list[FromEngine], pace: Pace) -> None:
+        self.memo = memo
+        self._sources = sources
         self._direct = direct
         self._pace = pace
         self._credit: float = _MOST_CREDIT
@@ -103,7 +78,7 @@ class Governor:
         for index in range(first, min(int(np.searchsorted(texts.offsets, goal)), len(texts), first + 16)):
             text, found = texts[index], ids[index]
             if len(text) > 2 * _CHECK_BYTES:
-                cut = self._direct.common_cuts.find(text[_CHECK_BYTES : 2 * _CHECK_BYTES].data)
+                cut = self._direct.cuts_at_hand.find(text[_CHECK_BYTES : 2 * _CHECK_BYTES].data)
                 if cut is None:
                     continue
                 text = text[: _CHECK_BYTES + cut]

@@ -115,7 +115,7 @@ class FromParts:
         self._direct = direct
         self._parts = parts
         self._whole = whole
-        self._join = Joiner([b""] * len(direct.common_cuts.anchors), direct.common_cuts)
+        self._join = Joiner([b""] * len(direct.cuts.anchors), direct.cuts)
 
     def __call__(self, text: Array, misses: Array, special: bool) -> Found:
         answers = _Answers(len(misses), self._direct.dtype)

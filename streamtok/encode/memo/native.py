@@ -81,9 +81,14 @@ def addresses(*arrays: Any) -> list[int]:
     return [array.__array_interface__["data"][0] for array in arrays]
 
 
-@cache
-def loops() -> Loops:
-    return Loops(machine_code())
+_loaded: list[Loops] = []
+
+
+def loops(code: bytes | None = None) -> Loops:
+    """This process's copy, loaded at first use from `code` or the cache."""
+    if not _loaded:
+        _loaded.append(Loops(code or machine_code()))
+    return _loaded[0]
 
 
 def _folders() -> list[Path]:

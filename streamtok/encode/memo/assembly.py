@@ -1,0 +1,41 @@
+"""Build the memo with the finest cuts that the tokenizer's model allows."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from streamtok.encode.direct import Direct
+from streamtok.encode.footprint import MIB, model_type
+from streamtok.encode.memo.misses import FromEngine, FromParts
+from streamtok.encode.memo.native import loops
+from streamtok.encode.memo.table import Memo
+from streamtok.encode.memo.ties import Ties, within_words
+from streamtok.encode.proof import whole_words
+from streamtok.encode.proof.joins import is_byte_level
+
+_TIES_PER_BYTE = 3  # what `Ties` takes, for each byte of the vocabulary's JSON
+_TIES_ALLOWED = 4 * MIB  # counted in the memo's fixed cost; the rest comes out of the table
+
+
+def assemble(direct: Direct, size: int, code: bytes | None) -> tuple[Memo, list[FromEngine]] | None:
+    """The memo, and each part of it that calls the engine. None for a tokenizer without cuts."""
+    document = direct.engine.spec.document()
+    model = document["model"]
+    whole_tokens = bool(model.get("ignore_merges")) and is_byte_level(document) and not document.get("normalizer")
+    left_over = size - max(len(model["vocab"]) * _TIES_PER_BYTE - _TIES_ALLOWED, 0)
+    unigram = model_type(model) == "Unigram" and not model.get("byte_fallback")
+    in_parts = unigram and bool(direct.separator) and left_over * 2 >= size
+    cuts = direct.derive(deep=whole_tokens or in_parts, document=document)
+    if not cuts.exist:
+        return None
+    loops(code)
+    if whole_tokens and cuts.depth and not cuts.marks_first:
+        cuts = whole_words.relax(cuts, model["vocab"], direct.engine)
+    memo = partial(Memo, dtype=direct.dtype, call_bytes=lambda: direct.call_bytes)
+    if not (in_parts and cuts.depth):
+        whole = FromEngine(direct, cuts)
+        return memo(cuts, whole, size=size), [whole]
+    fine, ties = within_words(cuts), Ties(document)
+    whole, part = FromEngine(direct, fine), FromEngine(direct, fine, ties)
+    parts = FromParts(direct, memo(fine, part, size=left_over // 2), whole, ties)
+    return memo(cuts, parts, size=left_over // 2), [whole, part]
