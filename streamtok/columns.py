@@ -52,7 +52,7 @@ def ragged_values(column: pa.Array) -> Ragged:
 
 def row_bytes(batch: pa.RecordBatch) -> Array:
     """What each row takes in a shard, from its values alone, so that it does not depend on how rows were batched."""
-    return np.diff(np.asarray(sum(_running_bytes(column) for column in batch.columns)))
+    return np.diff(sum(_running_bytes(column) for column in batch.columns))
 
 
 def _running_bytes(column: pa.Array) -> Array:
@@ -67,7 +67,7 @@ def _running_bytes(column: pa.Array) -> Array:
         if width := _width(kind.value_type):
             return steps * 4 + offsets * width
         values = column.values.slice(offsets[0], offsets[-1] - offsets[0])
-        return steps * 4 + _running_bytes(values)[offsets - offsets[0]]
+        return steps * 4 + _running_bytes(values).take(offsets - offsets[0])
     return steps * (_width(kind) or 1)
 
 

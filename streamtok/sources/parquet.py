@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.parquet
 
 from streamtok.errors import ArchiveError, TooLargeError, UsageError
 from streamtok.records import Input
-from streamtok.sources.parquet_pages import Pages, guessed_pages, read_pages
+from streamtok.sources.parquet_pages import ColumnChunk, Pages, guessed_pages, read_pages, row_groups
 from streamtok.sources.stored import is_local
 from streamtok.units import KIB, MIB
 
@@ -39,18 +39,20 @@ class ParquetTable:
 
     def measure(self, paths: list[str]) -> tuple[int, int]:
         text = memory = 0
-        for index in range(self._metadata.num_row_groups):
-            columns = self._pages(index, paths, weigh_repeats=False)
+        for rows, chunks in self._groups(paths):
+            columns = self._pages(rows, chunks, 0)
             text += sum(int(column.running_bytes[-1]) for column in columns)
             memory = max(memory, self._needed(columns))
         return text, memory
 
     def batches(self, paths: list[str], skip: int, task_bytes: int) -> Iterator[tuple[pa.RecordBatch, float]]:
         done = 0
-        for index in range(self._metadata.num_row_groups):
-            group_end = done + (rows := self._metadata.row_group(index).num_rows)
+        for index, (rows, chunks) in enumerate(self._groups(paths)):
+            group_end = done + rows
             if group_end > skip and rows:
-                columns = self._pages(index, paths, weigh_repeats=True)
+                columns = self._pages(rows, chunks, self._memory // 2)
+                if any(chunk.values < rows for chunk in chunks):
+                    raise pa.ArrowInvalid(f"row group {index} has fewer values than rows")
                 if (needed := self._needed(columns)) > self._memory:
                     raise TooLargeError("reading Parquet pages", needed, "reader_bytes")
                 size = _batch_rows(columns, rows, task_bytes)
@@ -62,20 +64,22 @@ class ParquetTable:
                 if done != group_end:
                     raise pa.ArrowInvalid(f"row group {index} does not hold the rows that it should")
             done = group_end
+        if done != self._metadata.num_rows:
+            raise pa.ArrowInvalid("its row groups do not hold the rows that it should")
 
     def release(self) -> None:
         pass
 
-    def _pages(self, index: int, paths: list[str], *, weigh_repeats: bool) -> list[Pages]:
-        group = self._metadata.row_group(index)
+    def _groups(self, paths: list[str]) -> Iterator[tuple[int, list[ColumnChunk]]]:
         prefixes = tuple(f"{path}." for path in paths)
-        leaves = self._metadata.schema
-        chunks: list[Any] = [
-            group.column(leaf) for leaf in range(len(leaves)) if f"{leaves.column(leaf).path}.".startswith(prefixes)
-        ]
+        schema = self._metadata.schema
+        leaves = [leaf for leaf in range(len(schema)) if f"{schema.column(leaf).path}.".startswith(prefixes)]
+        return row_groups(self._file, leaves)
+
+    def _pages(self, rows: int, chunks: list[ColumnChunk], dictionary_limit: int) -> list[Pages]:
         if not self._local:  # each header would be a request
-            return [guessed_pages(chunk, group.num_rows) for chunk in chunks]
-        return [read_pages(self._file, chunk, self._memory // 4 if weigh_repeats else 0) for chunk in chunks]
+            return [guessed_pages(chunk, rows) for chunk in chunks]
+        return [read_pages(self._file, chunk, dictionary_limit) for chunk in chunks]
 
     def _needed(self, columns: list[Pages]) -> int:
         """A dictionary is held twice; a page as stored and unpacked. A batch may hold much of one again."""

@@ -1,4 +1,5 @@
 import random
+from contextlib import suppress
 
 import pyarrow as pa
 import pytest
@@ -75,6 +76,14 @@ def test_a_cut_table_is_an_error_and_a_damaged_one_never_crashes(tmp_path, name)
         except (InputError, TooLargeError):
             continue
         assert len(records) == len(TEXTS), at
+
+
+def test_no_damage_to_a_parquet_footer_crashes_or_shortens(tmp_path):
+    data = parquet([{"text": text} for text in "abc"], store_schema=False)
+    for at in range(len(data) - 8 - int.from_bytes(data[-8:-4], "little"), len(data)):
+        for flip in (1, 2, 16):
+            with suppress(InputError):
+                assert len(texts_in(tmp_path / "a.parquet", data[:at] + bytes([data[at] ^ flip]) + data[at + 1 :])) == 3
 
 
 def test_a_parquet_page_that_fails_its_checksum_is_an_error(tmp_path):
