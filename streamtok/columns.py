@@ -67,7 +67,7 @@ def _running_bytes(column: pa.Array) -> Array:
         if width := _width(kind.value_type):
             return steps * 4 + offsets * width
         values = column.values.slice(offsets[0], offsets[-1] - offsets[0])
-        return steps * 4 + _running_bytes(values).take(offsets - offsets[0])
+        return np.asarray(steps * 4 + _running_bytes(values)[offsets - offsets[0]])
     return steps * (_width(kind) or 1)
 
 

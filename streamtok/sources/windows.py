@@ -16,7 +16,6 @@ from streamtok.records import Input
 from streamtok.sources import archives, names, sniff
 from streamtok.sources.chunks import FileSpan
 from streamtok.sources.identity import HEAD_BYTES
-from streamtok.sources.stored import has_changed as has_changed
 from streamtok.sources.stored import is_local, open_stored
 from streamtok.units import MIB
 
