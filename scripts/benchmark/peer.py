@@ -21,7 +21,7 @@ def load(engine, path):
         import gigatoken
 
         tokenizer = gigatoken.Tokenizer.from_json(Path(path).read_bytes())
-        return lambda texts: [np.asarray(tokenizer.encode_batch(texts, parallel=False).layout.content)]
+        return lambda texts: [tokenizer.encode_batch(texts, parallel=False).layout.content.data]
     if engine == "tokie":
         import tokie
 

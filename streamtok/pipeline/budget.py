@@ -22,7 +22,7 @@ _WORKER_BYTES = 26 * MIB  # Python, NumPy and Arrow
 _THREAD_BYTES = 4 * MIB  # the engine's cache for each thread
 _LEAST_WORK_BYTES = 8 * MIB
 _TASKS_KEPT = 4  # freed buffers that stay for the next task, in task sizes
-_MOST_THREADS = 1  # more would only wait for the interpreter's lock
+_MOST_THREADS = 4  # more would only wait for the interpreter's lock
 _BYTES_A_CORE = 512 * MIB
 
 # Bytes of text a second, roughly. Only their ratios matter, and those carry over between machines.

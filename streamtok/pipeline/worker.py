@@ -69,7 +69,7 @@ class Worker:
 
     def configure(self, plan: Plan, kept: pa.Schema | None, memo_code: bytes | None) -> None:
         self._plan, self._parsing = plan, replace(self._parsing, kept=kept)
-        self._encoder.configure(threads=1, work_bytes=plan.work_bytes, memo_bytes=plan.memo_bytes)
+        self._encoder.configure(threads=1, work_bytes=plan.work_bytes, memo_bytes=plan.memo_bytes, memo_code=memo_code)
 
     def cuts(self) -> Cuts:
         return self._encoder.cuts
