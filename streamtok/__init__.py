@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from streamtok.errors import StreamtokError as StreamtokError
     from streamtok.errors import TryAgainError as TryAgainError
     from streamtok.errors import UsageError as UsageError
-    from streamtok.pipeline.merge import merge as merge
+    from streamtok.pipeline.parts.merge import merge as merge
     from streamtok.report import Report as Report
 
 # Loaded on first use: `--help`, a worker's start and a training loop each need only a part.
@@ -30,7 +30,7 @@ _HOMES = {
     "Dataset": "dataset.reader",
     "export": "dataset.export",
     "verify": "dataset.verify",
-    "merge": "pipeline.merge",
+    "merge": "pipeline.parts.merge",
     "Report": "report",
     **dict.fromkeys(("StreamtokError", "MachineError", "UsageError", "BudgetError"), "errors"),
     **dict.fromkeys(("InputError", "MismatchError", "TryAgainError"), "errors"),

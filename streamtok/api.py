@@ -43,7 +43,7 @@ def convert(
         if job.run.dry_run:
             from streamtok.pipeline.preview import preview as run
         elif job.run.part or job.run.ray or job.run.ray_address:
-            from streamtok.pipeline.parts import convert_in_parts as run
+            from streamtok.pipeline.parts.convert import convert_in_parts as run
         else:
             from streamtok.pipeline.convert import convert as run
         try:

@@ -34,7 +34,7 @@ from pathlib import Path
 from streamtok import machine
 machine.claim_process()
 from streamtok.api import _job
-from streamtok.pipeline.parts_plan import join_plan, make_plan
+from streamtok.pipeline.parts.planning import join_plan, make_plan
 from streamtok.report import Report
 from streamtok.store.store import open_store
 inputs, out, tokenizer, options = json.loads(sys.argv[1])

@@ -28,7 +28,7 @@ def command(out: str, workers: int | None, as_json: bool, quiet: bool) -> None:
     machine.claim_process()
     from streamtok.cli import summary
     from streamtok.cli.text import counted, printable, say
-    from streamtok.pipeline.merge import merge
+    from streamtok.pipeline.parts.merge import merge
 
     report = merge(out, workers=workers)
     if not quiet:

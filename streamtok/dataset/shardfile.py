@@ -17,8 +17,8 @@ import pyarrow as pa
 from streamtok import digest
 from streamtok.errors import InputError
 from streamtok.ragged import Array
+from streamtok.store.ipc import messages
 from streamtok.store.manifest import Shard, damaged, shard_path
-from streamtok.store.renumber_ipc import messages
 from streamtok.units import MIB
 
 _PREFIX_BYTES = 8  # before the header of a message

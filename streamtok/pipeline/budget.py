@@ -154,7 +154,9 @@ def _divide(budget: int, needs: Needs, shape: _Shape, flight_bytes: int, run: Ru
     processes = needs.parent_bytes + (_POOL_BYTES + workers * _WORKER_BYTES if workers else 0)
     if processes + copies * needs.load_bytes > budget:
         return None
-    task_bytes = run.task_size or max(128 * KIB, min(MIB, (budget - 96 * MIB) // (21 * needs.record_cost * encoders)))
+    task_bytes = run.task_size or max(
+        128 * KIB, min(MIB, (budget - 96 * MIB) // (8 * (needs.record_cost + 10) * encoders))
+    )
     each = _THREAD_BYTES + _LEAST_WORK_BYTES + (_TASKS_KEPT + needs.record_cost - RECORD_COST) * task_bytes
     spare = budget - processes - _PARENT_WORK_BYTES - needs.reader_bytes - flight_bytes * RECORD_COST
     spare -= copies * needs.tokenizer_bytes + encoders * each

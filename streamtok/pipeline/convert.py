@@ -28,7 +28,7 @@ def convert(job: Job, out: Path, report: Report) -> None:
         describe(report, found.state, found.state)  # for a run that is refused
     with open_store(out) as store:
         if parts_folder(out).exists():
-            from streamtok.pipeline.parts_plan import refuse_unmerged
+            from streamtok.pipeline.parts.planning import refuse_unmerged
 
             refuse_unmerged(store)
         before = store.found.state if store.found and not job.run.overwrite else Checkpoint()

@@ -62,7 +62,7 @@ class Ledger:
 
     def _place(self, reading: Reading, line: int) -> str:
         if reading.origin:
-            from streamtok.pipeline.parts_cut import lines_before
+            from streamtok.pipeline.parts.cut import lines_before
 
             line += lines_before(reading, self._content)
         return f"{reading.input.name} {formats.line_word(reading.input, self._content)} {line + 1}"

@@ -21,8 +21,8 @@ from streamtok import digest
 from streamtok.columns import flat_column, list_column, ragged_values
 from streamtok.errors import InputError
 from streamtok.ragged import Ragged
+from streamtok.store.ipc import ID_BYTES, LEFT_PLAIN, IdPlace, footer_metadata, messages
 from streamtok.store.manifest import UNNUMBERED, Shard
-from streamtok.store.renumber_ipc import ID_BYTES, LEFT_PLAIN, IdPlace, footer_metadata, messages
 
 if TYPE_CHECKING:
     from streamtok.store.direct import DirectFile

@@ -14,8 +14,8 @@ import pytest
 from msgspec.structs import replace
 
 import streamtok
-from streamtok.pipeline import parts_plan
-from streamtok.pipeline.cluster import count_parts
+from streamtok.pipeline.parts import planning
+from streamtok.pipeline.parts.cluster import count_parts
 from streamtok.records import Reject
 from streamtok.store.lock import locked
 from streamtok.store.manifest import read_log, read_manifest, read_sources
@@ -347,7 +347,7 @@ def test_what_does_not_go_with_parts_is_refused(tmp_path, inputs, options, messa
 def test_a_running_part_is_not_run_again_or_merged(tmp_path, corpus):
     out = tmp_path / "out"
     convert(corpus, out, part="0/1")
-    with locked(parts_plan.part_folder(out, 0) / "_streamtok/lock", out):
+    with locked(planning.part_folder(out, 0) / "_streamtok/lock", out):
         with pytest.raises(streamtok.TryAgainError, match="part 0"):
             convert(corpus, out, part="0/1")
         with pytest.raises(streamtok.TryAgainError, match="still running: 0"):

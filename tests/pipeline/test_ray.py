@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 import streamtok
-from streamtok.pipeline import cluster, cluster_session
-from streamtok.pipeline.cluster_session import LOOPBACK, kept_to_this_machine
-from streamtok.pipeline.parts_plan import is_done, part_state
+from streamtok.pipeline.parts import cluster, cluster_session
+from streamtok.pipeline.parts.cluster_session import LOOPBACK, kept_to_this_machine
+from streamtok.pipeline.parts.planning import is_done, part_state
 from streamtok.units import GIB, KIB, MIB
 from tests.support import COMMAND, run, shard_bytes, table_of, texts, tokenizer, write_jsonl
 

@@ -23,7 +23,7 @@ from streamtok.errors import InputError, MachineError, StreamtokError, TryAgainE
 from streamtok.options import Run, read_options
 from streamtok.pipeline.child import become_worker
 from streamtok.pipeline.convert import describe
-from streamtok.pipeline.parts_plan import (
+from streamtok.pipeline.parts.planning import (
     PartsPlan,
     is_done,
     is_running,
@@ -37,6 +37,7 @@ from streamtok.pipeline.pool import main_hidden
 from streamtok.records import Position, Reject, Source
 from streamtok.report import Report
 from streamtok.samples import count_into
+from streamtok.store.ipc import IdPlace
 from streamtok.store.manifest import (
     UNNUMBERED,
     Checkpoint,
@@ -48,7 +49,6 @@ from streamtok.store.manifest import (
     work_folder,
 )
 from streamtok.store.renumber import Move, renumber
-from streamtok.store.renumber_ipc import IdPlace
 from streamtok.store.shards import ShardWriter
 from streamtok.store.store import Store, open_store
 from streamtok.units import GIB, MIB

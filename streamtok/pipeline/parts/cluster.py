@@ -17,12 +17,12 @@ from typing import Any
 from streamtok import machine
 from streamtok.errors import BudgetError, MachineError, StreamtokError, TryAgainError
 from streamtok.options import Content, Run
-from streamtok.pipeline import cluster_session, parts_plan
 from streamtok.pipeline.convert import describe
 from streamtok.pipeline.job import Job
-from streamtok.pipeline.merge import merge_parts
-from streamtok.pipeline.parts import convert_part, open_part
-from streamtok.pipeline.parts_plan import PartsPlan, is_done, part_state
+from streamtok.pipeline.parts import cluster_session, planning
+from streamtok.pipeline.parts.convert import convert_part, open_part
+from streamtok.pipeline.parts.merge import merge_parts
+from streamtok.pipeline.parts.planning import PartsPlan, is_done, part_state
 from streamtok.report import Progress, Report
 from streamtok.store.manifest import Checkpoint
 from streamtok.store.renumber import Move, renumber
@@ -53,11 +53,11 @@ def convert_on_ray(job: Job, out: Path, report: Report) -> None:
         before = store.found.state if store.found and not job.run.overwrite else Checkpoint()
         session = cluster_session.Session(job.run.ray_address, stack)
         try:
-            if interrupted := parts_plan.join_plan(job, store):
+            if interrupted := planning.join_plan(job, store):
                 _finish(job, store, interrupted, session.ray, report)
             if job.run.overwrite:
                 session.ray  # noqa: B018  (nothing is deleted for a cluster that cannot be reached)
-            if plan := parts_plan.make_plan(job, store, count_parts, report):
+            if plan := planning.make_plan(job, store, count_parts, report):
                 _finish(job, store, plan, session.ray, report)
         finally:
             if store.found:
@@ -78,7 +78,7 @@ def _convert_parts(job: Job, out: Path, plan: PartsPlan, ray: Any, report: Repor
     _refuse_too_large(run, ray)
     todo = [index for index in range(plan.count) if not is_done(part_state(out, index))]
     task = ray.remote(num_cpus=run.cores, memory=run.memory, max_retries=_RETRIES)(_convert_one)
-    shared = ray.put((parts_plan.named_inputs(job), job.content, run, job.started, out))
+    shared = ray.put((planning.named_inputs(job), job.content, run, job.started, out))
     waiting = {task.remote(shared, index, index == todo[0]): index for index in todo}
     at_once = min(len(todo), int(ray.cluster_resources().get("CPU", 0)) // (run.cores or 1))
     report.plan = {"budget": run.memory or 0, "workers": at_once * (run.cores or 1), "parts": plan.count}
@@ -125,7 +125,7 @@ def _convert_one(shared: tuple[list[str], Content, Run, float, Path], index: int
     machine.claim_process()
     report = Report(str(out))
     try:
-        plan = parts_plan.read_plan(out)
+        plan = planning.read_plan(out)
         if plan is None:
             return MachineError(f"a Ray node does not see {out}. Put it, and the inputs, on a shared file system.")
         # After a node is given up for lost, its task may linger for a moment.

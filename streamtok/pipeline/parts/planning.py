@@ -25,7 +25,7 @@ from streamtok.encode.spec import locate
 from streamtok.errors import InputError, MismatchError, TryAgainError, UsageError
 from streamtok.pipeline.convert import note_survey, survey_afresh, survey_dataset
 from streamtok.pipeline.job import Job, match_dataset
-from streamtok.pipeline.parts_cut import Share, divide
+from streamtok.pipeline.parts.cut import Share, divide
 from streamtok.pipeline.survey import Survey
 from streamtok.pipeline.workload import measure
 from streamtok.records import Reading

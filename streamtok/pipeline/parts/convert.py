@@ -14,11 +14,11 @@ from streamtok import digest
 from streamtok.encode.spec import locate
 from streamtok.errors import InputChangedError, InputError, MismatchError, TryAgainError, UsageError
 from streamtok.options import Content
-from streamtok.pipeline import parts_plan
 from streamtok.pipeline.convert import describe
 from streamtok.pipeline.job import Job
-from streamtok.pipeline.parts_cut import Share, seal_of
-from streamtok.pipeline.parts_plan import PartsPlan, is_done, part_folder, way_out
+from streamtok.pipeline.parts import planning
+from streamtok.pipeline.parts.cut import Share, seal_of
+from streamtok.pipeline.parts.planning import PartsPlan, is_done, part_folder, way_out
 from streamtok.pipeline.survey import Survey
 from streamtok.records import Input, Reading, Source
 from streamtok.report import Report
@@ -34,9 +34,9 @@ from streamtok.store.store import Store, open_store, refuse_foreign
 
 
 def convert_in_parts(job: Job, out: Path, report: Report) -> None:
-    parts_plan.named_inputs(job)
+    planning.named_inputs(job)
     if job.run.part is None:
-        from streamtok.pipeline.cluster import convert_on_ray
+        from streamtok.pipeline.parts.cluster import convert_on_ray
 
         convert_on_ray(job, out, report)
     elif job.run.ray or job.run.ray_address:
@@ -53,7 +53,7 @@ def _convert_given_part(job: Job, out: Path, index: int, count: int, report: Rep
     with ExitStack() as stack:
         # Parts queue for the dataset's lock, which anything else is refused at once.
         with locked(out / META / "queue", out, wait=True), open_store(out) as store:
-            plan = parts_plan.join_plan(job, store) or parts_plan.make_plan(job, store, lambda _: count, report)
+            plan = planning.join_plan(job, store) or planning.make_plan(job, store, lambda _: count, report)
             if plan is None:
                 describe(report, store.manifest.state, store.manifest.state)
                 return
@@ -79,7 +79,7 @@ def convert_part(job: Job, out: Path, plan: PartsPlan, index: int, store: Store,
         durable.sync(store.folder.parent)
     before = store.manifest.state
     try:
-        shares = _located(parts_plan.read_shares(out, plan, index), job, out, plan)
+        shares = _located(planning.read_shares(out, plan, index), job, out, plan)
         if not is_done(before):
             _write(job, out, shares, store, report)
     except InputChangedError as error:
@@ -126,7 +126,7 @@ def _write(job: Job, out: Path, shares: list[Share], store: Store, report: Repor
 
 def _located(shares: list[Share], job: Job, out: Path, plan: PartsPlan) -> list[Share]:
     """The shares, with their paths. Inputs are listed only if need be: there may be many, and many parts."""
-    if plan.given == parts_plan.given_hash(job) and all(share.reading.input.path for share in shares):
+    if plan.given == planning.given_hash(job) and all(share.reading.input.path for share in shares):
         return shares
     paths = {found.name: found.path for found in find_inputs(job.inputs, job.content, out).inputs}
     located = []

@@ -1,0 +1,1 @@
+"""Contiguous stretches of the input, converted independently by the same pipeline and then joined."""
