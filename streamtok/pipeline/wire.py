@@ -21,8 +21,9 @@ def send(connection: socket.socket, message: Any) -> None:
 
     body = pickle.dumps(message, 5, buffer_callback=stays_inside)
     head = _HEADER.pack(len(body), len(buffers)) + struct.pack(f"<{len(buffers)}Q", *map(len, buffers))
-    for part in (head + body, *buffers) if len(body) < _OWN_BUFFER_BYTES else (head, body, *buffers):
-        connection.sendall(part)
+    connection.sendall(head + body)
+    for buffer in buffers:
+        connection.sendall(buffer)
 
 
 def receive(connection: socket.socket) -> Any:
