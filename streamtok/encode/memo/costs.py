@@ -44,5 +44,5 @@ class Pace:
 
 def pace(byte_level: bool) -> Pace:
     if not is_v1():
-        return Pace(engine_byte=200, miss=1500)
-    return Pace(engine_byte=5, miss=60) if byte_level else Pace(engine_byte=45, miss=200)
+        return Pace(engine_byte=200, miss=2500)
+    return Pace(engine_byte=5, miss=80) if byte_level else Pace(engine_byte=45, miss=400)

@@ -14,12 +14,11 @@ from streamtok.encode.memo.table import Memo
 from streamtok.errors import MachineError
 from streamtok.ragged import Array, Ragged
 
-# The memo earns credit by the time it saves. All three are in bytes that the engine would encode in that time.
+# The memo earns credit by the time it saves. Both are in bytes that the engine would encode in that time.
 _MOST_CREDIT = 2 << 20
 _TRIAL_CREDIT = 1 << 16
-_REST_FACTOR = 16  # a rest lasts this many times the loss that led to it
+_REST_FACTOR = 32  # a rest lasts this many times the loss that led to it
 
-_LARGEST_BATCH = 3 << 20
 _CHECK_EVERY = 2 << 20
 _CHECK_BYTES = 1024
 
@@ -36,8 +35,11 @@ class Governor:
 
     def encode(self, texts: Ragged, continued: Array, special: Array) -> Ragged:
         """`continued` says which texts follow a cut, and `special` which hold special-token text."""
-        size = min(_LARGEST_BATCH, max(self._direct.work_bytes // 8, 1))
-        return in_batches(
+        total = len(texts.values)
+        # With little credit, risk it on little text at a time.
+        stake = _MOST_CREDIT if self._resting >= total else max(int(self._credit), 2 * _TRIAL_CREDIT)
+        size = min(stake, max(self._direct.work_bytes // 8, 1))
+        ids = in_batches(
             texts,
             continued,
             lambda batch, continued, owners: self._batch(batch, continued, special[owners]),
@@ -46,6 +48,12 @@ class Governor:
             size=size,
             part_size=size,
         )
+        # The text decides what is checked, so that a failure comes back when the run is repeated.
+        chance = xxhash.xxh3_64_intdigest(texts.values[:256].tobytes(), seed=total)
+        if total and (not self._checked or chance % _CHECK_EVERY < total):
+            self._checked = True
+            self._check(texts, ids, (chance >> 32) % total, continued)
+        return ids
 
     def _batch(self, texts: Ragged, continued: Array, special: Array) -> Ragged:
         size, memo = len(texts.values), self.memo
@@ -59,11 +67,6 @@ class Governor:
         if self._credit < 0:
             self._resting = (_TRIAL_CREDIT - self._credit) * _REST_FACTOR
             self._credit = _TRIAL_CREDIT
-        # The text decides what is checked, so that a failure comes back when the run is repeated.
-        chance = xxhash.xxh3_64_intdigest(texts.values[:256].tobytes(), seed=size)
-        if not self._checked or chance % _CHECK_EVERY < size:
-            self._checked = True
-            self._check(texts, ids, (chance >> 32) % size, continued)
         return ids
 
     def _work(self) -> Array:
