@@ -87,14 +87,27 @@ def trim_heap() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_claimed = False
+
+
 def claim_process() -> None:
     """Settings for a process that is streamtok's alone, never for a caller's. Call it before importing NumPy."""
+    global _claimed
+    _claimed = True
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    with suppress(AttributeError):
-        # Buffers of a task's size are reused rather than faulted in afresh; larger ones go straight back.
-        for parameter, value in ((_M_MMAP_THRESHOLD, 3 * MIB), (_M_TRIM_THRESHOLD, 8 * MIB), (_M_ARENA_MAX, 1)):
+    _tune_heap(_M_ARENA_MAX, 1)
+    reuse_buffers(MIB)
+
+
+def reuse_buffers(task_bytes: int) -> None:
+    """In a claimed process, keep a task's buffers for the next rather than fault them in afresh. Larger ones go."""
+    _tune_heap(_M_MMAP_THRESHOLD, 3 * max(task_bytes, MIB))
+    _tune_heap(_M_TRIM_THRESHOLD, 8 * max(task_bytes, MIB))
+
+
+def _tune_heap(parameter: int, value: int) -> None:
+    if _claimed:
+        with suppress(AttributeError):
             ctypes.CDLL(None).mallopt(parameter, value)
-
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8

@@ -49,7 +49,7 @@ class Needs:
     input_bytes: int
     engine_rate: int  # bytes a second on one core, without the memo
     most_rate: int = _MEMO_RATE  # with it; lower where the work is mostly not encoding
-    thread_gain: float = 0.5  # what a further thread adds, as a share of a core
+    thread_gain: float = 0.8  # what each further thread adds, as a share of what the one before did
     record_cost: int = RECORD_COST
     costly_bytes: int = 0  # of the input, what must be decompressed
     whole_bytes: int = 0  # of that, what workers could decompress side by side
@@ -137,13 +137,19 @@ def _parent_rate(plan: Plan, needs: Needs) -> float:
 
 
 def _encoding_rate(plan: Plan, needs: Needs) -> float:
-    cores = plan.workers or 1 + needs.thread_gain * (plan.threads - 1)
+    cores = plan.workers or sum(needs.thread_gain**index for index in range(plan.threads))
     return cores * (needs.most_rate if plan.memo_bytes else min(needs.engine_rate, 0.8 * needs.most_rate))
 
 
 def _seconds(plan: Plan, needs: Needs) -> float:
     start = _POOL_START_SECONDS * (1 + plan.workers / 16) if plan.workers else 0
     return start + needs.input_bytes / min(_parent_rate(plan, needs), _encoding_rate(plan, needs))
+
+
+def _task_bytes(budget: int, needs: Needs, encoders: int) -> int:
+    """Large, for a task has a fixed cost; but short enough to end promptly, and to share out evenly."""
+    affordable = (budget - 96 * MIB) // (8 * (needs.record_cost + 2) * encoders)
+    return max(128 * KIB, min(4 * MIB, affordable, needs.engine_rate // 4, needs.input_bytes // (16 * encoders)))
 
 
 def _divide(budget: int, needs: Needs, shape: _Shape, flight_bytes: int, run: Run) -> Plan | None:
@@ -154,10 +160,9 @@ def _divide(budget: int, needs: Needs, shape: _Shape, flight_bytes: int, run: Ru
     processes = needs.parent_bytes + (_POOL_BYTES + workers * _WORKER_BYTES if workers else 0)
     if processes + copies * needs.load_bytes > budget:
         return None
-    task_bytes = run.task_size or max(
-        128 * KIB, min(MIB, (budget - 96 * MIB) // (8 * (needs.record_cost + 10) * encoders))
-    )
-    each = _THREAD_BYTES + _LEAST_WORK_BYTES + (_TASKS_KEPT + needs.record_cost - RECORD_COST) * task_bytes
+    task_bytes = run.task_size or _task_bytes(budget, needs, encoders)
+    flight_bytes = max(flight_bytes, 2 * encoders * task_bytes)
+    each = _THREAD_BYTES + _LEAST_WORK_BYTES + _TASKS_KEPT * task_bytes
     spare = budget - processes - _PARENT_WORK_BYTES - needs.reader_bytes - flight_bytes * RECORD_COST
     spare -= copies * needs.tokenizer_bytes + encoders * each
     memo_bytes = memo_total = 0

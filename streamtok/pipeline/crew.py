@@ -80,6 +80,7 @@ class Crew:
             raise self._refusal()
         self.plan = plan
         self._load(plan.workers)
+        machine.reuse_buffers(plan.task_bytes)
         self._hands.configure(plan, kept, memo_code if plan.memo_bytes else None)
         return hello
 

@@ -68,6 +68,7 @@ class Worker:
         return twin
 
     def configure(self, plan: Plan, kept: pa.Schema | None, memo_code: bytes | None) -> None:
+        machine.reuse_buffers(plan.task_bytes)
         self._plan, self._parsing = plan, replace(self._parsing, kept=kept)
         self._encoder.configure(threads=1, work_bytes=plan.work_bytes, memo_bytes=plan.memo_bytes, memo_code=memo_code)
 
