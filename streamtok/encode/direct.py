@@ -26,7 +26,7 @@ class Direct:
         self.engine = engine
         self.dtype = dtype
         self.work_bytes = work_bytes
-        self._model = footprint.model_type(document["model"])
+        self.model = footprint.model_type(document["model"])
         self._only_deep = only_deep(document["model"])
         self._derived: dict[bool, Cuts] = {}  # copies share this and its lock
         self._deriving = threading.Lock()
@@ -59,11 +59,11 @@ class Direct:
 
     @property
     def largest_stretch(self) -> int:
-        return max(self.work_bytes // footprint.work_per_byte(self._model), 1)
+        return max(self.work_bytes // footprint.work_per_byte(self.model), 1)
 
     @property
     def call_bytes(self) -> int:
-        fits = self.work_bytes // footprint.call_per_byte(self._model)
+        fits = self.work_bytes // footprint.call_per_byte(self.model)
         return max(min(fits, _LARGEST_CALL * self.engine.threads), 1)
 
     def encode(self, texts: Ragged, continued: Array, *, special: bool = True) -> Ragged:
@@ -78,13 +78,13 @@ class Direct:
             part_size=max(self.call_bytes // self.engine.threads, 1),
         )
 
-    def split_joined(self, joined: bytes | memoryview, count: int) -> tuple[Array, Array] | None:
-        """Encode `count` texts that each follow the separator: the ids, and where the separators are.
+    def split_joined(self, joined: bytes | memoryview, count: int, marker: int = -1) -> tuple[Array, Array] | None:
+        """Encode `count` texts that each follow the separator or the token `marker`: the ids, and where those are.
 
         None if there are others among the ids. No text can hide one, so then each that we find is one that we put.
         """
         ids = self.engine.encode_batch([str(joined, "utf-8")], self.dtype, literal=False).values
-        at = np.flatnonzero(ids == self.separator_id)
+        at = np.flatnonzero((ids == self.separator_id) | (ids == marker))
         return (ids, at) if len(at) == count else None
 
     def _call(self, texts: Ragged, continued: Array, special: bool) -> Ragged:
@@ -137,7 +137,7 @@ class Direct:
             raise UncuttableError(
                 f"A stretch of {stretch:,} bytes has no place where tokenizer {self.engine.spec.name} "
                 "can safely be cut, and does not fit in memory whole. Raise --memory.",
-                work_bytes=stretch * footprint.work_per_byte(self._model),
+                work_bytes=stretch * footprint.work_per_byte(self.model),
             )
         return start + stretch
 

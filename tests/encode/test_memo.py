@@ -43,6 +43,22 @@ def test_memo_equals_engine_with_a_table_that_keeps_evicting(variant):
     assert encoder._governor.memo.sweeps > 0
 
 
+def test_memo_equals_engine_when_misses_share_one_call(variant, monkeypatch):
+    encoder = configured(variant, work_bytes=256 << 20, memo_bytes=1 << 20)
+    separators = ["\x01", "＜", *encoder.engine.special_tokens.values()]
+    texts = [text for text in hard_texts(encoder.spec, 900, seed=11) if not any(map(text.__contains__, separators))]
+    calls, split_joined = [], encoder._direct.split_joined
+
+    def watched(*arguments):
+        calls.append(split_joined(*arguments))
+        return calls[-1]
+
+    monkeypatch.setattr(encoder._direct, "split_joined", watched)
+    assert wrong_texts(encoder, texts) == []
+    assert calls
+    assert None not in calls
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_memo_equals_engine_on_literal_text(name):
     encoder = configured(tiny(name, literal=True), memo_bytes=1 << 20)

@@ -31,11 +31,11 @@ def assemble(direct: Direct, size: int, code: bytes | None) -> tuple[Memo, list[
     loops(code)
     if whole_tokens and cuts.depth and not cuts.marks_first:
         cuts = whole_words.relax(cuts, model["vocab"], direct.engine)
-    memo = partial(Memo, dtype=direct.dtype, call_bytes=lambda: direct.call_bytes)
+    memo = partial(Memo, dtype=direct.dtype, miss_bytes=lambda: max(direct.call_bytes * 2 // 3, 1))
     if not (in_parts and cuts.depth):
         whole = FromEngine(direct, cuts)
         return memo(cuts, whole, size=size), [whole]
     fine, ties = within_words(cuts), Ties(document)
     whole, part = FromEngine(direct, fine), FromEngine(direct, fine, ties)
     parts = FromParts(direct, memo(fine, part, size=left_over // 2), whole, ties)
-    return memo(cuts, parts, size=left_over // 2), [whole, part]
+    return memo(cuts, parts, size=left_over // 2, miss_bytes=lambda: max(direct.work_bytes // 32, 1)), [whole, part]

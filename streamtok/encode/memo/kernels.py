@@ -228,9 +228,12 @@ def scan(
 
 def join(
     text: Pointer, misses: Pointer, count: int, most_role: int, right: Pointer,
-    leads: Pointer, lead_offsets: Pointer, joined: Pointer, used: Pointer,
+    leads: Pointer, lead_offsets: Pointer, beside: Pointer, joined: Pointer, used: Pointer,
 ) -> int:  # fmt: skip
-    """Write the misses end to end, each after its lead: the separator and an anchor. `used` gets the lead, or -1."""
+    """Write the misses end to end, each after its lead: a marker, or else the separator and an anchor.
+
+    `used` gets the lead, or -1 for a miss that is left out.
+    """
     size = 0
     for number in range(count):
         row = number * at.MISS_FIELDS
@@ -238,10 +241,15 @@ def join(
         if role > most_role or length > at.LONGEST_JOINED:
             used[number] = -1
             continue
-        lead = right[decode(text, start, start + length)[0]] >> ANCHOR & 0xFF if role == at.LATER else 0
-        used[number] = lead
-        lead_size = lead_offsets[lead + 1] - lead_offsets[lead]
-        _copy(joined, size, leads, lead_offsets[lead], lead_size)
+        follows = size > 0 and role == at.LATER and beside[joined[size - 1]] & at.BEFORE_MARKER
+        if follows and beside[text[start]] & at.AFTER_MARKER:
+            used[number], joined[size], lead_size = at.MARKER_LEAD, at.MARKER, 1
+        else:
+            lead = used[number] = (
+                right[decode(text, start, start + length)[0]] >> ANCHOR & 0xFF if role == at.LATER else 0
+            )
+            lead_size = lead_offsets[lead + 1] - lead_offsets[lead]
+            _copy(joined, size, leads, lead_offsets[lead], lead_size)
         _copy_exactly(joined, size + lead_size, text, start, length)
         size += lead_size + length
     return size

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtok.encode.cuts import Cuts, UncuttableError
+from streamtok.encode.cuts import ALL_GUARDS, Cuts, UncuttableError, judge
 from streamtok.encode.direct import Direct
 from streamtok.encode.memo import layout as at
 from streamtok.encode.memo.native import addresses, loops
@@ -43,7 +43,8 @@ class _Answers:
 class Joiner:
     """Writes misses end to end, each after its lead."""
 
-    def __init__(self, leads: list[bytes], cuts: Cuts) -> None:
+    def __init__(self, leads: list[bytes], cuts: Cuts, beside: Array | None = None) -> None:
+        self._beside = np.zeros(256, np.uint8) if beside is None else beside
         self._leads = Ragged.from_bytes([*leads, bytes(at.SLACK)])
         self._longest = max(map(len, leads))
         self._right = cuts.right
@@ -55,10 +56,26 @@ class Joiner:
         joined = np.empty(room + at.SLACK, np.uint8)
         size = loops().join(
             *addresses(text, misses), len(misses), most_role,
-            *addresses(self._right, self._leads.values, self._leads.offsets, joined, leads),
+            *addresses(self._right, self._leads.values, self._leads.offsets, self._beside, joined, leads),
         )  # fmt: skip
         which = np.flatnonzero(leads >= 0)
         return joined[:size], which, leads[which]
+
+
+def _marker(direct: Direct, cuts: Cuts) -> tuple[int, Array | None]:
+    """The marker's id, and the bytes that it can safely stand beside. Only BPE is sure to give it one id anywhere."""
+    if direct.model != "BPE":
+        return -1, None
+    # A cut that holds before a combining mark and before a space holds before anything.
+    codes, binding = np.arange(128), 0x301
+    beside = np.zeros(256, np.uint8)
+    for bit, a, b in ((at.BEFORE_MARKER, codes, at.MARKER), (at.AFTER_MARKER, at.MARKER, codes)):
+        safe = [judge(cuts.tables, ALL_GUARDS, a, b, c) & cuts.enough != 0 for c in (binding, ord(" "))]
+        beside[:128][safe[0] & safe[1]] |= bit
+    if not (beside & at.BEFORE_MARKER).any():
+        return -1, None
+    ids = direct.encode(Ragged.from_bytes([bytes([at.MARKER])]), np.ones(1, bool)).values
+    return (int(ids[0]), beside) if len(ids) == 1 and ids[0] not in direct.engine.special_tokens else (-1, None)
 
 
 class FromEngine:
@@ -68,8 +85,11 @@ class FromEngine:
         self._direct = direct
         self._ties = ties
         leads = [direct.separator + anchor.encode() for anchor in cuts.anchors]
-        self._join = Joiner(leads, cuts)
-        self._lead_ids = direct.engine.encode_batch(list(map(bytes.decode, leads)), direct.dtype, literal=False).lengths
+        self._marker, beside = _marker(direct, cuts)
+        self._join = Joiner(leads, cuts, beside)
+        encoded = direct.engine.encode_batch([lead.decode() for lead in leads], direct.dtype, literal=False)
+        self._lead_ids = np.ones(at.MARKER_LEAD + 1, np.int64)
+        self._lead_ids[: len(leads)] = encoded.lengths
         self.pieces = self.size = 0
         """How many pieces it was asked for, and their bytes."""
 
@@ -79,7 +99,8 @@ class FromEngine:
         self.size += int(misses[:, at.LENGTH].sum())
         if direct.separator and not (special and direct.engine.literal):
             joined, which, leads = self._join(text, misses, at.LATER if direct.marks_start else at.FIRST)
-            if len(which) and (split := direct.split_joined(joined.data, len(which))):
+            fits = 0 < len(joined) <= direct.call_bytes
+            if fits and (split := direct.split_joined(joined.data, len(which), self._marker)):
                 ids, separators = split
                 starts = separators + self._lead_ids[leads]
                 answers.give(which, ids, starts, np.append(separators[1:], len(ids)) - starts)

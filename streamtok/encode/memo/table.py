@@ -17,7 +17,7 @@ from streamtok.encode.memo.native import addresses, loops
 from streamtok.ragged import Array, Ragged
 
 _HIT_ROOM = 1 << 19
-_MOST_GAPS = 1 << 13
+_MOST_GAPS = 1 << 15
 _MOST_PIECES = BLOCK + 128  # in one block
 _MISS_OVERHEAD = 16  # bytes of separator and anchor
 _LOAD = 0.55
@@ -29,11 +29,11 @@ Source = Callable[[Array, Array, bool], tuple[Array, Array, Array]]
 
 
 class Memo:
-    def __init__(self, cuts: Cuts, source: Source, *, size: int, dtype: str, call_bytes: Callable[[], int]) -> None:
+    def __init__(self, cuts: Cuts, source: Source, *, size: int, dtype: str, miss_bytes: Callable[[], int]) -> None:
         self._loops = loops()
         self._source = source
         self._dtype = dtype
-        self._call_bytes = call_bytes
+        self._miss_bytes = miss_bytes  # how many bytes of misses to gather for the source
         self._width = np.dtype(dtype).itemsize
         self._rules = cuts.left, cuts.right, cuts.verdicts, cuts.pairs, _ascii_tables(cuts)
         slots = min(max(size * 5 // 8 // ENTRY, 2), 1 << 26)
@@ -73,7 +73,7 @@ class Memo:
         ends = np.zeros(len(offsets), np.int64)
         collected, holds_special = Collector(self._dtype), bool((notes & at.HOLDS_SPECIAL).any())
         state[at.TEXT] = state[at.POSITION] = state[at.PIECE_START] = state[at.PIECES] = 0
-        state[at.MOST_MISSED_BYTES] = self._call_bytes() // 2
+        state[at.MOST_MISSED_BYTES] = self._miss_bytes()
         inputs = (*addresses(state, text, offsets), len(texts), *addresses(notes, *self._rules))
         buffers = addresses(
             self._table, self._arena, self._edges, self._keys, self._hits, ends[1:], self._misses, self._gaps
