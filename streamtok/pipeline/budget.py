@@ -30,6 +30,7 @@ _MEMO_RATE = 400 * MIB
 _WRITING_RATE = 5000 * MIB  # for a parent that only orders and writes
 _READING_RATE = 800 * MIB  # for one that decompresses too
 _POOL_START_SECONDS = 0.15
+_TASK_SECONDS = 0.0005
 
 
 @dataclass(frozen=True)
@@ -81,16 +82,22 @@ class _Shape(NamedTuple):
     workers: int
     threads: int
     memo: MemoCost | None
+    task_bytes: int
 
 
 def plan_within(budget: int, needs: Needs, cores: int, run: Run) -> Plan | None:
     """The fastest plan that fits, preferring those that leave room for large records."""
-    shapes = [_Shape(*crew, memo) for crew in _crews(needs, cores, run) for memo in dict.fromkeys((needs.memo, None))]
+    shapes = [
+        _Shape(workers, threads, memo, task_bytes)
+        for workers, threads in _crews(needs, cores, run)
+        for memo in dict.fromkeys((needs.memo, None))
+        for task_bytes in ([run.task_size] if run.task_size else _task_sizes(budget, needs, workers or threads))
+    ]
     roomy = min(budget // 32, _ROOMY_RECORD_BYTES)
     # A job whose records are costly has small ones, and needs the cores more than the room.
     for flight_bytes in (roomy, roomy // 2, 0)[needs.record_cost > RECORD_COST :]:
         least = max(flight_bytes, _LEAST_RECORD_BYTES, needs.row_bytes)
-        if plans := [plan for shape in shapes if (plan := _divide(budget, needs, shape, least, run))]:
+        if plans := [plan for shape in shapes if (plan := _divide(budget, needs, shape, least))]:
             return min(plans, key=lambda plan: (_seconds(plan, needs), plan.encoders, plan.workers, plan.memo_bytes))
     return None
 
@@ -143,28 +150,30 @@ def _encoding_rate(plan: Plan, needs: Needs) -> float:
 
 def _seconds(plan: Plan, needs: Needs) -> float:
     start = _POOL_START_SECONDS * (1 + plan.workers / 16) if plan.workers else 0
-    return start + needs.input_bytes / min(_parent_rate(plan, needs), _encoding_rate(plan, needs))
+    tasks = needs.input_bytes / plan.task_bytes / plan.encoders * _TASK_SECONDS
+    return start + tasks + needs.input_bytes / min(_parent_rate(plan, needs), _encoding_rate(plan, needs))
 
 
-def _task_bytes(budget: int, needs: Needs, encoders: int) -> int:
+def _task_sizes(budget: int, needs: Needs, encoders: int) -> set[int]:
     """Large, for a task has a fixed cost; but short enough to end promptly, and to share out evenly."""
     affordable = (budget - 96 * MIB) // (8 * (needs.record_cost + 2) * encoders)
-    return max(128 * KIB, min(4 * MIB, affordable, needs.engine_rate // 4, needs.input_bytes // (16 * encoders)))
+    largest = min(4 * MIB, affordable, needs.engine_rate // 4, needs.input_bytes // (16 * encoders))
+    return {max(128 * KIB, largest >> halvings) for halvings in range(3)}
 
 
-def _divide(budget: int, needs: Needs, shape: _Shape, flight_bytes: int, run: Run) -> Plan | None:
-    workers, threads, memo = shape
+def _divide(budget: int, needs: Needs, shape: _Shape, flight_bytes: int) -> Plan | None:
+    workers, threads, memo, task_bytes = shape
     encoders, copies = workers or threads, workers or 1
     if memo and needs.input_bytes < memo.pays_from * encoders:
         return None
     processes = needs.parent_bytes + (_POOL_BYTES + workers * _WORKER_BYTES if workers else 0)
     if processes + copies * needs.load_bytes > budget:
         return None
-    task_bytes = run.task_size or _task_bytes(budget, needs, encoders)
     flight_bytes = max(flight_bytes, 2 * encoders * task_bytes)
     each = _THREAD_BYTES + _LEAST_WORK_BYTES + _TASKS_KEPT * task_bytes
     spare = budget - processes - _PARENT_WORK_BYTES - needs.reader_bytes - flight_bytes * RECORD_COST
     spare -= copies * needs.tokenizer_bytes + encoders * each
+    spare += (threads > 1) * _LEAST_WORK_BYTES  # the largest record is converted alone, and threads share one heap
     memo_bytes = memo_total = 0
     if memo:
         memo_bytes = memo.least_table_bytes
