@@ -27,25 +27,29 @@ def read_conversation(record: dict[str, Any], field: str | None) -> Conversation
     """`field` names the messages where they are not under a usual name."""
     given = 0
     if field is not None:
-        messages = _messages(_at(record, field), field)
+        if (value := _at(record, field)) is None:
+            raise _absent(f'"{field}"', record)
+        messages = _messages(value, field)
     elif record.get("messages") is not None:
         messages = _messages(record["messages"], "messages")
     elif record.get("conversations") is not None:
         messages = _messages(record["conversations"], "conversations")
-        if record.get("system") and messages[0]["role"] != "system":
-            messages.insert(0, _message({"role": "system", "content": record["system"]}))
     elif record.get("prompt") is not None and record.get("completion") is not None:
         messages = _turns(record, "prompt", "user")
         given = len(messages)
         messages += _turns(record, "completion", "assistant")
     else:
-        has = ", ".join(f'"{name[:60]}"' for name in list(record)[:20]) or "none"
-        raise BadConversation(
-            f'no field "messages", "conversations", or "prompt" and "completion" (it has {has}). '
-            "Name the list of messages with --field"
-        )
+        raise _absent('"messages", "conversations", or "prompt" and "completion"', record)
+    if record.get("system") and messages[0]["role"] != "system":
+        messages.insert(0, _message({"role": "system", "content": record["system"]}))
+        given += bool(given)
     tools = record.get("tools")
     return Conversation(messages, None if tools is None else _tools(tools), given)
+
+
+def _absent(wanted: str, record: dict[str, Any]) -> BadConversation:
+    has = ", ".join(f'"{name[:60]}"' for name in list(record)[:20]) or "none"
+    return BadConversation(f"no field {wanted} (it has {has}). Name the list of messages with --field")
 
 
 def _at(record: dict[str, Any], path: str) -> Any:

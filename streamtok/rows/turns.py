@@ -56,17 +56,44 @@ class Turns:
         """The text, and the characters of it that are trained on."""
         messages, tools, given = conversation
         if self._template.has_marks:
-            return self._marked(conversation)
-        text = self._template.render(messages, tools)
-        spans = None if tools is not None else self._framed(text, messages, given)
-        return text, self._derived(text, messages, tools, given) if spans is None else spans
+            text, spans = self._marked(conversation)
+        else:
+            text = self._template.render(messages, tools)
+            if tools is None and (framed := self._framed(text, messages, given)) is not None:
+                return text, framed
+            spans = self._derived(text, messages, tools, given)
+        self._check_calls_are_written(text, messages, tools)
+        return text, spans
+
+    def _check_calls_are_written(self, text: str, messages: list[Message], tools: Any) -> None:
+        if not any(message.get("tool_calls") for message in messages):
+            return
+        without = [{key: value for key, value in each.items() if key != "tool_calls"} for each in messages]
+        try:
+            ignored = self._template.render(without, tools) == text
+        except BadConversation:
+            return
+        if ignored:
+            raise BadConversation(
+                "the chat template writes nothing of the tool calls. Pass --chat-template with one that does"
+            )
 
     def _marked(self, conversation: Conversation) -> tuple[str, list[Span]]:
         messages, tools, given = conversation
         text, spans = self._template.render_marked(messages, tools)
         if any(message["role"] == "assistant" for message in messages[:given]):
             spans = spans[len(self._template.render_marked(messages[:given], tools)[1]) :]
-        return text, spans
+        wanted = _trained(messages, given)
+        turns = [index for index in range(given, len(messages)) if messages[index]["role"] == "assistant"]
+        if len(wanted) == len(turns):
+            return text, spans
+        if len(spans) != len(turns):
+            raise BadConversation(
+                'a message has "weight": 0, and the chat template does not mark each turn once. '
+                "Pass --chat-template with one that does"
+            )
+        span_of = dict(zip(turns, spans, strict=True))
+        return text, [span_of[index] for index in wanted]
 
     def _framed(self, text: str, messages: list[Message], given: int) -> list[Span] | None:
         """The quick way: most conversations are nothing but their contents, set in the frame for their roles."""
@@ -160,7 +187,9 @@ class Turns:
 
 
 def _trained(messages: list[Message], given: int) -> list[int]:
-    return [index for index in range(given, len(messages)) if messages[index]["role"] == "assistant"]
+    """Those of the assistant, unless they are in the prompt or have a weight of 0."""
+    numbered = enumerate(messages[given:], given)
+    return [index for index, message in numbered if message["role"] == "assistant" and message.get("weight") != 0]
 
 
 def _rewrites(index: int) -> BadConversation:

@@ -99,6 +99,30 @@ def test_turns_in_a_prompt_are_not_trained_on(tmp_path, style):
     assert trained(row) == ["d" + EOT]
 
 
+@pytest.mark.parametrize("style", ["with a prompt", "with marks"])
+def test_a_turn_of_weight_0_is_context_and_is_not_trained_on(tmp_path, style):
+    messages = talk("a", "b", "c", "d")
+    weighted = [messages[0], messages[1] | {"weight": 0}, messages[2], messages[3] | {"weight": 1}]
+    rows, _ = chat(tmp_path, [messages, weighted], STYLES[style])
+    assert rows[0]["input_ids"] == rows[1]["input_ids"]
+    assert list(map(trained, rows)) == [["b" + EOT, "d" + EOT], ["d" + EOT]]
+
+
+def test_a_system_field_opens_a_conversation_of_any_shape(tmp_path):
+    user, assistant = talk("a", "b")
+    records = [[{"role": "system", "content": "Be brief"}, user, assistant]]
+    records += [{"system": "Be brief", "messages": [user, assistant]}]
+    records += [{"system": "Be brief", "prompt": [user], "completion": [assistant]}]
+    rows, _ = chat(tmp_path, records)
+    rows += chat(tmp_path, [{"system": "Be brief", "turns": [user, assistant]}], field="turns")[0]
+    assert each(rows, "labels") == [rows[0]["labels"]] * 4 and each(rows) == [rows[0]["input_ids"]] * 4
+
+
+def test_a_mistyped_field_is_answered_with_the_fields_there_are(tmp_path):
+    with pytest.raises(InputError, match=r'no field "mesages" \(it has "messages"\)'):
+        chat(tmp_path, [talk("a", "b")], field="mesages")
+
+
 def test_tools_are_rendered_and_calls_are_trained_on_but_not_their_results(tmp_path):
     tools, call = [{"name": "z<é>", "about": 1}], {"name": "z", "arguments": {}}
     messages = [*talk("Go"), {"role": "assistant", "tool_calls": [{"function": call}]}]
@@ -117,6 +141,7 @@ def test_a_last_turn_may_end_in_another_token_than_the_earlier_ones(tmp_path):
     assert trained(row) == ["b" + EOT, "d<|end_of_text|>"]
 
 
+CALLING = [*talk("a"), {"role": "assistant", "content": "Let me see", "tool_calls": [{"function": {"name": "f"}}]}]
 BAD = {
     "rewrites earlier turns": (FORGETFUL, talk("a", "<think>hm</think>b", "c", "d")),
     "template failed: no c": (
@@ -125,6 +150,8 @@ BAD = {
     ),
     "template failed: .*unsafe": ("{{ messages.pop() if messages[2] }}" + PROMPTING, talk("a", "b", "c")),
     "writes nothing of": (BRACKETED, [*talk("a"), {"role": "assistant", "tool_calls": [{"function": {}}]}]),
+    "nothing of the tool calls": (BRACKETED, CALLING),
+    "writes nothing of the tool": (STYLES["with marks"], CALLING),
     "no turn of the assistant": (PROMPTING, talk("a")),
     "too many to derive": (PROMPTING, talk(*"ab" * (MOST_DERIVED_TURNS + 1))),
     "has no text": (PROMPTING, talk("a", None)),
