@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from importlib import import_module
 
 import click
@@ -30,6 +31,8 @@ def streamtok() -> None:
       streamtok info out
       streamtok export out -o train --to megatron
     """
+    if os.environ.get("NO_COLOR"):
+        click.get_current_context().color = False
 
 
 def main() -> None:

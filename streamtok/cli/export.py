@@ -37,7 +37,7 @@ def command(sources: tuple[str, ...], out: str, to: str, as_json: bool, quiet: b
     with watching(quiet=quiet) as watch:
         report = export(list(sources), out, to=to, progress=watch, **options)
     if not quiet:
-        say(f"Exported to {printable(out)} as {to} in {report.seconds:.1f} s.")
+        say(f"Exported to {printable(out)} ({to} format) in {report.seconds:.1f} s.")
         for name, split in report.splits.items():
             say(f"  {name}: {counted(split.rows, report.unit)}, {counted(split.tokens, 'token')}")
         for line in count_lines(report.counts):

@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 
 import click
 
-from streamtok.cli.text import printable, say
+from streamtok.cli.text import printable, say, suggestion
 from streamtok.errors import MachineError, StreamtokError
 from streamtok.options import flag
 from streamtok.report import Report
@@ -42,10 +42,7 @@ class Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if not args[0].startswith("-") and self.get_command(ctx, args[0]) is None:
-            from difflib import get_close_matches
-
-            hint = "".join(f" Did you mean {name}?" for name in get_close_matches(args[0], self.list_commands(ctx), 1))
-            ctx.fail(f"No such command {args[0]!r}.{hint}")
+            ctx.fail(f"No such command {args[0]!r}.{suggestion(args[0], self.list_commands(ctx))}")
         return super().resolve_command(ctx, args)
 
 
@@ -102,7 +99,8 @@ def run_and_exit(command: click.Command) -> NoReturn:
         status = _fail(f"{error.format_message()} See --help.", error.exit_code)
     except (click.Abort, KeyboardInterrupt) as error:
         status = 128 + (stopped_by or [signal.SIGINT])[0]
-        _fail("interrupted. The same command continues.", status, getattr(error.__cause__, "report", None))
+        remedy = " The same command continues." if sys.argv[1:2] in (["convert"], ["merge"]) else ""
+        _fail(f"interrupted.{remedy}", status, getattr(error.__cause__, "report", None))
     except StreamtokError as error:
         status = _fail(str(error), error.exit_code, error.report)
     except OSError as error:

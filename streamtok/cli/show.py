@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamtok.cli.frame import Command, json_option, print_json
-from streamtok.cli.text import counted, printable
+from streamtok.cli.text import counted, printable, suggestion
 from streamtok.errors import UsageError
 
 if TYPE_CHECKING:
@@ -77,7 +77,8 @@ def command(out: str, rows: tuple[str, ...], ids: bool, as_json: bool) -> None:
 
 def _row_number(text: str, length: int) -> int:
     if not text.removeprefix("-").isdecimal():
-        raise UsageError(f"{text!r} is neither a row number nor an option. See --help.")
+        hint = suggestion(text, ["--ids", "--json"])
+        raise UsageError(f"{text!r} is neither a row number nor an option.{hint} See --help.")
     if not -length <= int(text) < length:
         raise UsageError(f"there is no row {text}: the dataset has {counted(length, 'row')}, numbered from 0.")
     return int(text) % length

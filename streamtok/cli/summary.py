@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from streamtok.cli.text import counted, printable, say, some
 from streamtok.report import Report
 from streamtok.units import format_size
 
-COUNT_LABELS = {
-    "special_text_samples": "samples hold special-token text",
-    "truncated_tokens": "tokens were truncated",
-    "dropped_tail_tokens": "tokens were dropped with the short last row",
-    "pad_tokens": "tokens are padding",
-    "empty_samples": "samples have no tokens, and so are in no packed row",
-    "replaced_surrogates": "lone surrogates became U+FFFD",
-    "end_tokens_added": "end tokens were added",
-    "trained_tokens": "tokens are trained on",
-    "answers_in_no_window": "answers fit no window: raise --stride or --max-length",
-    "unanswerable_samples": "questions have no answer",
-    "windows_without_answer": "rows point at CLS",
+# What is counted, and what is said of it.
+_COUNTS = {
+    "special_text_samples": ("sample", "with special-token text"),
+    "truncated_tokens": ("token", "truncated"),
+    "dropped_tail_tokens": ("token", "dropped with the short last row"),
+    "pad_tokens": ("token", "of padding"),
+    "empty_samples": ("sample", "with no tokens, and so in no packed row"),
+    "replaced_surrogates": ("lone surrogate", "replaced by U+FFFD"),
+    "end_tokens_added": ("end token", "added"),
+    "trained_tokens": ("token", "trained on"),
+    "answers_in_no_window": ("answer", "in no window: raise --stride or --max-length"),
+    "unanswerable_samples": ("question", "with no answer"),
+    "windows_without_answer": ("row", "without the answer, pointing at CLS"),
 }
 
 
-def count_lines(counts: dict[str, int]) -> list[str]:
-    return [f"{count:,} {COUNT_LABELS.get(name, name.replace('_', ' '))}" for name, count in counts.items()]
+def count_lines(counts: dict[str, int], trained_share: float | None = None) -> Iterator[str]:
+    for name, count in counts.items():
+        noun, said = _COUNTS.get(name, ("item", f"counted as {name}"))
+        share = f" ({trained_share:.1%})" if name == "trained_tokens" and trained_share is not None else ""
+        yield f"{counted(count, noun)} {said}{share}"
 
 
 def tell(report: Report, *, quiet: bool) -> None:
@@ -38,9 +43,8 @@ def tell(report: Report, *, quiet: bool) -> None:
 def tell_trouble(report: Report) -> None:
     """What someone must hear of, even from cron."""
     if report.new_rejected:
-        say(
-            f"{counted(report.new_rejected, 'bad record')} skipped: see {printable(report.out)}/_streamtok/rejects.jsonl"
-        )
+        log = f"{printable(report.out)}/_streamtok/rejects.jsonl"
+        say(f"{counted(report.new_rejected, 'bad record')} skipped: see {log}")
     if report.newly_skipped:
         say(f"Skipped, having no data extension (--format takes them): {some(report.newly_skipped)}")
     if report.copies:
@@ -61,9 +65,8 @@ def _tell_outcome(report: Report) -> None:
         )
     totals = (report.samples, "sample"), (report.rows, "row"), (report.tokens, "token"), (report.shards, "shard")
     say(f"{printable(report.out)}: {', '.join(counted(*total) for total in totals)}.")
-    shares = [f"{report.trained_share:.1%} of the tokens are trained on"] if report.trained_share is not None else []
-    shares += [f"rows are {report.fill:.1%} full"] if report.fill is not None and report.fill < 0.9995 else []
-    for line in (*count_lines(report.counts), *shares, *report.advice):
+    fill = [f"rows are {report.fill:.1%} full"] if report.fill is not None and report.fill < 0.9995 else []
+    for line in (*count_lines(report.counts, report.trained_share), *fill, *report.advice):
         say(f"  {line}")
     if old := sorted(set(report.skipped).difference(report.newly_skipped)):
         say(f"Skipped as before: {some(old)}")
@@ -86,9 +89,8 @@ def _tell_preview(report: Report, preview: dict[str, Any]) -> None:
         say("Nothing new.")
         return
     memo = f"a memo of {format_size(plan['memo_bytes'])}" if plan["memo_bytes"] else "no memo"
-    say(
-        f"Plan for {format_size(plan['budget'])}: {_processes(plan)}, {counted(plan['threads'], 'thread')} each, {memo},"
-    )
+    threads = counted(plan["threads"], "thread")
+    say(f"Plan for {format_size(plan['budget'])}: {_processes(plan)}, {threads} each, {memo},")
     say(f"  tasks of {format_size(plan['task_bytes'])}, records up to {format_size(plan['record_bytes'])}.")
     for number, text in enumerate(preview["rows"]):
         say(f"Row {number}: {printable(text[:200])}{'...' if len(text) > 200 else ''}")

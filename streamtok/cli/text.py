@@ -23,3 +23,9 @@ def counted(count: int, noun: str) -> str:
 def some(names: list[str], most: int = 5) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(printable, names[:most])) + more
+
+
+def suggestion(typed: str, known: list[str]) -> str:
+    from difflib import get_close_matches
+
+    return "".join(f" Did you mean {name}?" for name in get_close_matches(typed, known, 1))

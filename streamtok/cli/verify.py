@@ -15,7 +15,7 @@ from streamtok.cli.text import counted, printable, say
 @click.option(
     "--against-source",
     metavar="N",
-    type=click.IntRange(0),
+    type=int,
     default=0,
     help="Also encode N random samples again with plain tokenizers, and compare.",
 )

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from streamtok.errors import InputError
+from streamtok.errors import InputError, UsageError
 from streamtok.options import Content
 from streamtok.records import Source
-from streamtok.store.manifest import META, Checkpoint, read_log
+from streamtok.store.manifest import META, Checkpoint, Manifest, manifest_path, read_log, read_manifest
 
 
 class Origin(NamedTuple):
@@ -81,3 +81,15 @@ def read_provenance(folder: Path) -> Provenance | None:
         return None
     except ValueError as error:
         raise InputError(f"{provenance_path(folder)} is damaged: {error}. Restore it, or export again.") from None
+
+
+def read_dataset_manifest(folder: Path) -> Manifest:
+    """Where `folder` is an export but no dataset, the error says which folder would do."""
+    if not manifest_path(folder).exists() and (made := read_provenance(folder)):
+        if manifest_path(folder / "train").exists():
+            raise UsageError(f"{folder} holds two splits. Name one: {folder / 'train'} or {folder / 'validation'}.")
+        raise UsageError(
+            f"{folder} is a {made.format} export, which streamtok does not read. "
+            f"Name the dataset that it was made of: {made.sources[0].path}."
+        )
+    return read_manifest(folder)

@@ -14,15 +14,15 @@ import numpy as np
 from streamtok import digest
 from streamtok.dataset.collate import Row
 from streamtok.dataset.mapped import MappedShards, token_values
-from streamtok.dataset.origins import Origin, Origins
+from streamtok.dataset.origins import Origin, Origins, read_dataset_manifest
 from streamtok.dataset.views import View
 from streamtok.errors import MismatchError, UsageError
 from streamtok.ragged import Array
-from streamtok.store.manifest import Shard, read_log, read_manifest, tokenizer_folder
+from streamtok.store.manifest import Shard, read_log, tokenizer_folder
 
 
 def open(path: str | os.PathLike[str], columns: Sequence[str] | None = None) -> Dataset:
-    """Map the dataset in `path` for reading. Rows have all columns, or those named."""
+    """Map the dataset in `path` for reading. Rows have all columns, or those named; padded ids keep their mask."""
     return Dataset(path, columns)
 
 
@@ -33,11 +33,13 @@ class Dataset(View):
         self, path: str | os.PathLike[str], columns: Sequence[str] | None = None, _as_of: tuple[int, int] | None = None
     ) -> None:
         self.path = Path(path).absolute()
-        self.manifest = manifest = read_manifest(Path(path))
+        self.manifest = manifest = read_dataset_manifest(Path(path))
         self.schema = manifest.arrow_schema
         self.columns = list(self.schema.names if columns is None else columns)
         if unknown := [name for name in self.columns if name not in self.schema.names]:
             raise UsageError(f"{path} has no column {unknown[0]!r}. It has {', '.join(self.schema.names)}.")
+        if "input_ids" in self.columns and "attention_mask" in set(self.schema.names).difference(self.columns):
+            self.columns.append("attention_mask")  # without it, padding would pass for text
         self.shards = list(read_log(self.path, manifest.state, Shard))[: _as_of[0] if _as_of else None]
         self._as_of = len(self.shards), digest.add(*(shard.checksum for shard in self.shards))
         if _as_of not in (None, self._as_of):

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import pyarrow as pa
 
-from streamtok.dataset.origins import Origins, read_provenance, sample_count
+from streamtok.dataset.origins import Origins, read_dataset_manifest, read_provenance, sample_count
 from streamtok.dataset.shardfile import check_checksum, open_shard, read_batches, read_index
 from streamtok.encode.spec import TokenizerSpec, locate
 from streamtok.errors import InputError, UsageError
@@ -53,7 +53,7 @@ def verify(out: str | os.PathLike[str], against_source: int = 0, *, progress: Wa
     if against_source < 0:
         raise UsageError(f"--against-source: {against_source} is not a number of samples.")
     folder = Path(out)
-    manifest = read_manifest(folder)
+    manifest = read_dataset_manifest(folder)
     state = manifest.state
     try:
         schema = manifest.arrow_schema

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import streamtok
+from streamtok.cli.summary import count_lines
 from streamtok.units import parse_duration, parse_size
 from tests.support import COMMAND, column, ids_of, run, texts, tokenizer, write_jsonl
 
@@ -89,3 +90,8 @@ def test_a_terminal_gets_a_bar_and_a_pipe_only_the_summary(convert):
 def test_sizes_are_binary_and_durations_have_units():
     assert [parse_size(size) for size in ("512M", "1.5g", "2GiB", "10kb", 7)] == [512 << 20, 3 << 29, 2 << 30, 10240, 7]
     assert [parse_duration(time) for time in ("90", "5m", "2h", 0.5)] == [90, 300, 7200, 0.5]
+
+
+def test_a_count_of_one_is_singular_and_the_trained_share_stands_beside_its_count():
+    lines = count_lines({"special_text_samples": 1, "trained_tokens": 1200}, 0.25)
+    assert list(lines) == ["1 sample with special-token text", "1,200 tokens trained on (25.0%)"]

@@ -19,6 +19,7 @@ KINDS = {
     "packed-bare": {"pack": 64, "eos": False},
     "packed-pad": {"pack": 64, "tail": "pad", **_PAD},
     "packed-drop": {"pack": 64, "tail": "drop"},
+    "packed-truncated": {"pack": 64, "truncate": True},
     "fit": {"pack": 64, "pack_mode": "fit"},
     "datasets": {"pack": 64, "layout": "datasets"},
     "compressed": {"eos": True, "compress": "zstd"},

@@ -12,10 +12,9 @@ from tests.dataset.kinds import KINDS, TEXTS, rows_of, samples_of
 from tests.support import run, tokenizer, write_jsonl
 
 
-def output(*arguments, color=False):
-    result = CliRunner().invoke(
-        commands, map(str, arguments), color=color, env={"COLUMNS": "80"}, catch_exceptions=False
-    )
+def output(*arguments, color=False, **environment):
+    environment = {"COLUMNS": "80", "NO_COLOR": None} | environment
+    result = CliRunner().invoke(commands, map(str, arguments), color=color, env=environment, catch_exceptions=False)
     assert result.exit_code == 0
     return result.stdout
 
@@ -84,3 +83,21 @@ def test_a_wrong_row_or_folder_exits_with_2(made, tmp_path):
     for arguments, said in (["show", made("plain"), 200], "200 rows"), (["info", tmp_path], "not a streamtok dataset"):
         result = run(*arguments)
         assert result.returncode == 2 and said in result.stderr
+
+
+def test_an_export_that_is_no_dataset_names_the_folder_to_use(made, tmp_path):
+    for to, said in ("arrow", "arrow/train or"), ("megatron", f"made of: {made('plain')}"):
+        streamtok.export(made("plain"), tmp_path / to, to=to, validation=0.5)
+        for read in (streamtok.open, streamtok.verify):
+            with pytest.raises(streamtok.UsageError, match=said):
+                read(tmp_path / to)
+
+
+def test_no_color_is_honoured(made):
+    for command in ("info", "show"):
+        assert output(command, made("chat"), color=True, NO_COLOR="1") == output(command, made("chat"))
+
+
+def test_a_mistyped_option_of_show_suggests_the_right_one(made):
+    result = run("show", made("plain"), "--jsno")
+    assert result.returncode == 2 and "Did you mean --json?" in result.stderr

@@ -237,8 +237,35 @@ def test_columns_are_dropped_only_by_name(made, dest):
     assert megatron(dest / "train") == list(map(ids_of, TEXTS))
 
 
-def test_samples_that_a_shuffle_scattered_are_not_passed_off_as_documents(made, tmp_path):
-    streamtok.export(made("packed"), tmp_path / "a", to="arrow", shuffle=1)
+@pytest.mark.parametrize("name", ["llama3", "roberta", "wordpiece", "sentencepiece"])
+def test_special_tokens_around_windows_do_not_get_into_documents(tmp_path, dest, name):
+    def exported(**options):
+        source = write_jsonl(tmp_path / "a.jsonl", TEXTS[:20])
+        streamtok.convert([source], tmp_path / "out", tokenizer=tokenizer(name), overwrite=True, **options)
+        streamtok.export(tmp_path / "out", dest, to="megatron", overwrite=True)
+        return megatron(dest / "train")
+
+    with pytest.raises(streamtok.UsageError, match="special tokens around each window"):
+        exported(max_length=16)
+    assert exported(max_length=9999) == [ids_of(text, name) for text in TEXTS[:20]]
+    bare = [ids_of(text, name, special_tokens=False) for text in TEXTS[:20]]
+    assert exported(max_length=16, no_special_tokens=True) == bare
+
+
+def test_a_sample_whose_end_was_dropped_does_not_run_into_the_next(tmp_path, dest):
+    first = "the river " * 20
+    for given in ([first], [first, "of memory " * 20]):
+        source = write_jsonl(tmp_path / "a.jsonl", given)
+        report = streamtok.convert([source], tmp_path / "out", tokenizer=tokenizer(), pack=16, tail="drop")
+    samples = samples_of(rows_of(tmp_path / "out")).values()
+    assert report.counts["dropped_tail_tokens"] and EOS not in joined(samples)
+    assert streamtok.export(tmp_path / "out", dest, to="nanogpt").counts == {"end_tokens_added": 2}
+    assert np.fromfile(dest / "train.bin", "<u2").tolist() == joined([*ids, EOS] for ids in samples)
+
+
+@pytest.mark.parametrize("kind", ["packed", "packed-truncated", "windows"])
+def test_samples_that_a_shuffle_scattered_are_not_passed_off_as_documents(made, tmp_path, kind):
+    streamtok.export(made(kind), tmp_path / "a", to="arrow", shuffle=1)
     with pytest.raises(streamtok.UsageError, match="shuffled export"):
         streamtok.export(tmp_path / "a", tmp_path / "b", to="megatron")
 

@@ -189,3 +189,10 @@ def test_padding_a_batch_masks_it_from_attention_and_loss():
     batch = collate.padded(rows, 0)
     assert plain(batch) == {"input_ids": [[5, 0], [7, 0]], "id": ["a", "b"], "attention_mask": [[1, 1], [1, 0]]}
     assert collate.for_causal_lm(batch)["labels"].tolist() == [[5, 0], [7, -100]]
+
+
+def test_padded_ids_keep_their_mask_when_columns_are_chosen(made):
+    whole, chosen = streamtok.open(made("padded")), streamtok.open(made("padded"), ["input_ids"])
+    masks = [collate.padded(list(rows), rows.pad_id)["attention_mask"] for rows in (whole, chosen)]
+    assert not masks[0].all() and masks[0].tolist() == masks[1].tolist()
+    assert streamtok.open(made("plain"), ["input_ids"]).columns == ["input_ids"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -104,7 +104,7 @@ def make_plan(paths: Sequence[Path], to: str, options: Exporting) -> Plan:
         _refuse_unlike(sources[0].dataset, source.dataset)
         _refuse_loss(source, to, form, options)
     budget, sort_bytes = _divide_memory(sources, form, options)
-    return Plan(sources, to, form, options, _end_id(sources, options), budget, sort_bytes)
+    return Plan(sources, to, form, options, _end_id(sources, form, options), budget, sort_bytes)
 
 
 def _open_sources(paths: Sequence[Path]) -> list[Source]:
@@ -156,7 +156,7 @@ def _refuse_unlike(first: Dataset, other: Dataset) -> None:
 def _refuse_loss(source: Source, to: str, form: Format, options: Exporting) -> None:
     dataset, path = source.dataset, source.dataset.path
     contents = [part.content for part in source.parts]
-    cut = any((each.pack or each.max_length) and not (each.truncate or each.chat) for each in contents)
+    cut = any(map(_cuts_samples, contents))
     needs_samples = form.flat or (options.validation and source.content.pack)
     if cut and needs_samples and source.provenance and source.provenance.shuffled:
         raise UsageError(
@@ -177,15 +177,49 @@ def _refuse_loss(source: Source, to: str, form: Format, options: Exporting) -> N
         )
     if any(each.stride for each in contents):
         raise UsageError(f"{path} has overlapping windows, which {to} would repeat as text. Convert without --stride.")
+    state = dataset.manifest.state
+    if "window" in set(dataset.schema.names).difference(source.content.keep) and (
+        source.provenance or state.rows > state.samples - state.rejected
+    ):
+        _refuse_framed_windows(source, to)
     if form.narrow and dataset.schema.field("input_ids").type.value_type != pa.uint16():
         raise UsageError(f"{to} holds ids up to 65,535, and the tokenizer of {path} has larger ones. Export --to llmc.")
     if form.needs_eos and dataset.eos_id is None and not (options.eos or options.eos_token):
         raise UsageError(f"{to} marks the end of a document with a token, and those of {path} have none. Pass --eos.")
 
 
-def _end_id(sources: Sequence[Source], options: Exporting) -> int | None:
+def _cuts_samples(content: Content) -> bool:
+    """Whether a sample may lie in several rows."""
+    whole = content.truncate or content.chat
+    return content.pack_mode == "concat" or (bool(content.pack or content.max_length) and not whole)
+
+
+def _refuse_framed_windows(source: Source, to: str) -> None:
+    """What each window repeats would stand in the middle of the document."""
+    path = source.dataset.path
+    if source.content.pair_field:
+        raise UsageError(f"{path} has a pair's first text in each window, which {to} would repeat. Export its rows.")
+    framed = not all(part.content.no_special_tokens for part in source.parts)
+    if framed and _adds_tokens(locate(str(source.dataset.tokenizer_path)).document().get("post_processor")):
+        raise UsageError(
+            f"{path} has special tokens around each window, which {to} would repeat within a document. "
+            "Convert with --pack instead of --max-length."
+        )
+
+
+def _adds_tokens(processor: dict[str, Any] | None) -> bool:
+    """Whether a post-processor of `tokenizer.json` puts anything around a single text."""
+    if not processor:
+        return False
+    inner, template = processor.get("processors", ()), processor.get("single", ())
+    return "sep" in processor or any("SpecialToken" in item for item in template) or any(map(_adds_tokens, inner))
+
+
+def _end_id(sources: Sequence[Source], form: Format, options: Exporting) -> int | None:
     """From the tokenizer's files, since loading it could take more than the budget."""
-    if not (options.eos or options.eos_token):
+    # A dropped last row takes an end token with it, and its sample would run on into the next run's first.
+    unended = form.needs_eos and any(part.content.tail == "drop" for source in sources for part in source.parts)
+    if not (options.eos or options.eos_token or unended):
         return None
     ends = {source.dataset.eos_id for source in sources}
     if not options.eos_token and len(ends) == 1 and None not in ends:
