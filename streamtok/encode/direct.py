@@ -13,7 +13,6 @@ from streamtok.encode import footprint
 from streamtok.encode.batching import in_batches
 from streamtok.encode.cuts import Cuts, UncuttableError
 from streamtok.encode.engine import V1, Engine
-from streamtok.encode.proof.joins import only_deep
 from streamtok.ragged import Array, Ragged
 
 _LARGEST_CALL = 1 << 18  # for each thread; larger calls are no quicker
@@ -27,7 +26,7 @@ class Direct:
         self.dtype = dtype
         self.work_bytes = work_bytes
         self.model = footprint.model_type(document["model"])
-        self._only_deep = only_deep(document["model"])
+        self._outline = document | {"model": {"type": self.model}}
         self._derived: dict[bool, Cuts] = {}  # copies share this and its lock
         self._deriving = threading.Lock()
         self.separator, self.separator_id = _separator(engine, document)
@@ -41,7 +40,7 @@ class Direct:
 
     @property
     def common_cuts(self) -> Cuts:
-        """All but the cuts inside very long words, which take longer to derive."""
+        """All but the cuts inside words, which take time and memory to derive."""
         return self.derive(deep=False)
 
     @property
@@ -49,12 +48,12 @@ class Direct:
         return self._derived.get(True) or self.common_cuts
 
     def derive(self, *, deep: bool, document: dict[str, Any] | None = None) -> Cuts:
-        deep = deep or not self._only_deep
         with self._deriving:
             if deep not in self._derived:
                 from streamtok.encode.proof.derive import derive
 
-                self._derived[deep] = derive(document or self.engine.spec.document(), deep=deep)
+                document = document or (self.engine.spec.document() if deep else self._outline)
+                self._derived[deep] = derive(document, deep=deep)
             return self._derived[deep]
 
     @property

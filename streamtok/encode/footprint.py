@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 MIB = 1 << 20
+_LEAST_LOAD, _MOST_LOAD = 3 * MIB, 10 * MIB  # whatever the vocabulary
 
 
 @cache
@@ -32,15 +33,15 @@ def load_bytes(model: dict[str, Any]) -> tuple[int, int]:
     """A low and a high estimate of the peak memory that loading a model takes, from the size of its tables."""
     vocab, merges = len(model["vocab"]), len(model.get("merges", b""))
     if model_type(model) == "Unigram":
-        low, high = (30, 42) if is_v1() else (26, 38)
-        return low * vocab, 4 * MIB + high * vocab
+        low, high = (35, 44) if is_v1() else (29, 40)
+        return _LEAST_LOAD + low * vocab, _MOST_LOAD + high * vocab
     if not merges:
-        return 8 * vocab, 4 * MIB + (22 if is_v1() else 28) * vocab
+        return _LEAST_LOAD + 10 * vocab, _MOST_LOAD + (20 if is_v1() else 27) * vocab
     # Merges are saved as "a b" or as ["a","b"], and the pairs cost more to parse.
     size = vocab + merges
     pairs = bytes(memoryview(model["merges"])[:2]) == b"[["
-    low, high = (20, 33) if is_v1() else (24, 36) if pairs else (12, 18)
-    return low * size, 4 * MIB + high * size
+    low, high = (22, 33) if is_v1() else (24, 35) if pairs else (14, 19)
+    return _LEAST_LOAD + low * size, _MOST_LOAD + high * size
 
 
 def work_per_byte(model: str = "Unigram") -> int:

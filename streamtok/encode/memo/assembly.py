@@ -25,7 +25,8 @@ def assemble(direct: Direct, size: int, code: bytes | None) -> tuple[Memo, list[
     left_over = size - max(len(model["vocab"]) * _TIES_PER_BYTE - _TIES_ALLOWED, 0)
     unigram = model_type(model) == "Unigram" and not model.get("byte_fallback")
     in_parts = unigram and bool(direct.separator) and left_over * 2 >= size
-    cuts = direct.derive(deep=whole_tokens or in_parts, document=document)
+    merges = model_type(model) == "BPE" and not model.get("ignore_merges")
+    cuts = direct.derive(deep=merges or whole_tokens or in_parts, document=document)
     if not cuts.exist:
         return None
     loops(code)

@@ -10,90 +10,9 @@ from typing import Any
 from streamtok.encode.cuts import ANCHOR
 from streamtok.encode.memo import layout as at
 from streamtok.encode.memo.cutting import Pointer, decode, find_cuts, inlined
+from streamtok.encode.memo.entries import FIRST_PIECE, TAG, copy, copy_exactly, home, make_key, search
 from streamtok.encode.memo.intrinsics import copy16, load8, load32, load64, prefetch, store32, store64, times
 from streamtok.encode.memo.layout import BLOCK, ENTRY, HEADER, IN_ARENA, INLINE, PENDING, SHORT_PIECE, UNTRIED, VOID
-
-_TAG = ENTRY - 1
-_LONG, _FIRST = 1 << 61, 1 << 62  # in a key's last byte
-_MIXER = 0x2545F4914F6CDD1D
-
-
-@inlined
-def _copy(target: Pointer, to: int, source: Pointer, start: int, size: int) -> None:
-    """Reads and writes up to 16 bytes too many."""
-    copy16(target, to, source, start)
-    done = 16
-    while done < size:
-        copy16(target, to + done, source, start + done)
-        done += 16
-
-
-@inlined
-def _copy_exactly(target: Pointer, to: int, source: Pointer, start: int, size: int) -> None:
-    if size < 16:
-        for index in range(size):
-            target[to + index] = source[start + index]
-    else:
-        for done in range(0, size - 16, 16):
-            copy16(target, to + done, source, start + done)
-        copy16(target, to + size - 16, source, start + size - 16)
-
-
-@inlined
-def _same(one: Pointer, start: int, other: Pointer, other_start: int, size: int) -> bool:
-    """For 8 bytes or more."""
-    difference = load64(one, start + size - 8) ^ load64(other, other_start + size - 8)
-    done = 0
-    while done < size - 8:
-        difference |= load64(one, start + done) ^ load64(other, other_start + done)
-        done += 8
-    return bool(difference == 0)
-
-
-@inlined
-def _home(low: int, high: int, hashing: Any) -> int:
-    """The byte at which a key's search begins. The seeds are random, so no text can be made to collide."""
-    seed_low, seed_high, slots = hashing
-    mixed = times(low, seed_low) ^ times(high, seed_high)
-    return int(((times(mixed ^ mixed >> 32, _MIXER) >> 32 & 0xFFFFFFFF) * slots >> 32) * ENTRY)
-
-
-@inlined
-def _key(text: Pointer, start: int, size: int, total: int, masks: Pointer, seed: int) -> tuple[int, int]:
-    if size <= SHORT_PIECE and start + 16 <= total:
-        return load64(text, start) & masks[2 * size], load64(text, start + 8) & masks[2 * size + 1] | size << 56
-    low = high = 0
-    if size <= SHORT_PIECE:
-        for index in range(size):
-            low |= load8(text, start + index) << 8 * index if index < 8 else 0
-            high |= load8(text, start + index) << 8 * (index - 8) if index >= 8 else 0
-        return low, high | size << 56
-    done = 0
-    while done < min(size, at.LONGEST_PIECE) - 8:
-        low = times(low ^ low >> 29 ^ load64(text, start + done), seed)
-        done += 8
-    return low ^ low >> 29 ^ load64(text, start + size - 8), size | _LONG
-
-
-@inlined
-def _search(stores: Any, text: Pointer, start: int, size: int, low: int, high: int, entry: int) -> int:
-    """The piece's entry, or the empty one where it belongs, or -1."""
-    table, arena, misses = stores
-    for _ in range(at.PROBES):
-        other = load64(table, entry + 8)
-        if other == 0:
-            return entry
-        if other == high and load64(table, entry) == low and table[entry + _TAG] != VOID:
-            if size <= SHORT_PIECE:
-                return entry
-            place = load32(table, entry + 16)
-            if table[entry + _TAG] == PENDING:
-                if _same(text, start, text, misses[place * at.MISS_FIELDS + at.START], size):
-                    return entry
-            elif _same(text, start, arena, place + HEADER, size):
-                return entry
-        entry += ENTRY
-    return -1
 
 
 @inlined
@@ -101,7 +20,7 @@ def _miss(state: Pointer, stores: Any, start: int, size: int, low: int, high: in
     """The number of the miss that will give this piece's ids."""
     table, _, misses = stores
     if entry >= 0 and load64(table, entry + 8) != 0:
-        if table[entry + _TAG] == PENDING:
+        if table[entry + TAG] == PENDING:
             return int(load32(table, entry + 16))
         entry = -1
     number: int = state[at.MISSES]
@@ -110,7 +29,7 @@ def _miss(state: Pointer, stores: Any, start: int, size: int, low: int, high: in
         store64(table, entry, low)
         store64(table, entry + 8, high)
         store32(table, entry + 16, number)
-        table[entry + _TAG] = PENDING
+        table[entry + TAG] = PENDING
     else:
         entry = -1
     row = number * at.MISS_FIELDS
@@ -128,21 +47,21 @@ def _look_further(
     """Everything but a short, tried piece in its first place. Returns the new end of `hits`."""
     table, arena, _ = stores
     low, high, entry = key
-    role = at.RESUMED if high < 0 else at.FIRST if high & _FIRST else at.LATER
+    role = at.RESUMED if high < 0 else at.FIRST if high & FIRST_PIECE else at.LATER
     kept = size <= at.LONGEST_PIECE and role != at.RESUMED
-    entry = _search(stores, text, start, size, low, high, entry) if kept else -1
-    if entry >= 0 and load64(table, entry + 8) != 0 and table[entry + _TAG] != PENDING:
-        tag = load8(table, entry + _TAG)
+    entry = search(stores, text, start, size, low, high, entry) if kept else -1
+    if entry >= 0 and load64(table, entry + 8) != 0 and table[entry + TAG] != PENDING:
+        tag = load8(table, entry + TAG)
         if tag & UNTRIED:
             tag -= UNTRIED
-            table[entry + _TAG] = tag
+            table[entry + TAG] = tag
             state[at.TRIED] += 1
         if tag <= INLINE:
             copy16(hits, out, table, entry + 16)
             return int(out + tag)
         length = load32(table, entry + 20)
         if out + length <= state[at.HIT_ROOM]:
-            _copy(hits, out, arena, load32(table, entry + 16) + HEADER + (size if size > SHORT_PIECE else 0), length)
+            copy(hits, out, arena, load32(table, entry + 16) + HEADER + (size if size > SHORT_PIECE else 0), length)
             return int(out + length)
     row = state[at.GAPS] * at.GAP_FIELDS
     gaps[row + at.GAP_AT], gaps[row + at.GAP_START] = out, start
@@ -193,8 +112,8 @@ def scan(
 
         for piece in range(pieces):
             start = origin + edges[piece]
-            low, high = _key(text, start, edges[piece + 1] - edges[piece], total, masks, hashing[0])
-            entry = _home(low, high, hashing)
+            low, high = make_key(text, start, edges[piece + 1] - edges[piece], total, masks, hashing[0])
+            entry = home(low, high, hashing)
             prefetch(table, entry)
             keys[32 + 4 * piece], keys[33 + 4 * piece], keys[34 + 4 * piece] = low, high, entry
         piece = 0
@@ -202,15 +121,15 @@ def scan(
             begins = piece < pieces and origin + edges[piece] == offsets[index] < offsets[index + 1]
             if begins and not notes[index] & at.FOLLOWS:
                 # The caller's cut may be of a kind that needs another anchor, so that piece is in no entry.
-                high = keys[33 + 4 * piece] = -1 if notes[index] & at.RESUMES else keys[33 + 4 * piece] | _FIRST
-                entry = keys[34 + 4 * piece] = _home(keys[32 + 4 * piece], high, hashing)
+                high = keys[33 + 4 * piece] = -1 if notes[index] & at.RESUMES else keys[33 + 4 * piece] | FIRST_PIECE
+                entry = keys[34 + 4 * piece] = home(keys[32 + 4 * piece], high, hashing)
                 prefetch(table, entry)
             piece = ends[index]
 
         for piece in range(pieces):
             low, high, entry = keys[32 + 4 * piece], keys[33 + 4 * piece], keys[34 + 4 * piece]
             keys[35 + 4 * piece] = out
-            tag = load8(table, entry + _TAG)
+            tag = load8(table, entry + TAG)
             if (load64(table, entry) ^ low) | (load64(table, entry + 8) ^ high) == 0 and tag <= INLINE:
                 copy16(hits, out, table, entry + 16)
                 out += tag
@@ -249,8 +168,8 @@ def join(
                 right[decode(text, start, start + length)[0]] >> ANCHOR & 0xFF if role == at.LATER else 0
             )
             lead_size = lead_offsets[lead + 1] - lead_offsets[lead]
-            _copy(joined, size, leads, lead_offsets[lead], lead_size)
-        _copy_exactly(joined, size + lead_size, text, start, length)
+            copy(joined, size, leads, lead_offsets[lead], lead_size)
+        copy_exactly(joined, size + lead_size, text, start, length)
         size += lead_size + length
     return size
 
@@ -269,18 +188,18 @@ def store(
         place, record = state[at.ARENA_USED], HEADER + spelled + size
         if not spelled and size <= INLINE:
             copy16(table, entry + 16, ids, starts[number])
-            table[entry + _TAG] = size + UNTRIED
+            table[entry + TAG] = size + UNTRIED
         elif place + record <= state[at.ARENA_SIZE]:
             store32(arena, place, entry // ENTRY)
             store32(arena, place + 4, record)
-            _copy_exactly(arena, place + HEADER, text, misses[row + at.START], spelled)
-            _copy(arena, place + HEADER + spelled, ids, starts[number], size)
+            copy_exactly(arena, place + HEADER, text, misses[row + at.START], spelled)
+            copy(arena, place + HEADER + spelled, ids, starts[number], size)
             store32(table, entry + 16, place)
             store32(table, entry + 20, size)
-            table[entry + _TAG] = IN_ARENA + UNTRIED
+            table[entry + TAG] = IN_ARENA + UNTRIED
             state[at.ARENA_USED] += record
         else:
-            table[entry + _TAG] = VOID
+            table[entry + TAG] = VOID
     return 0
 
 
@@ -296,11 +215,11 @@ def patch(
             ends[text] += base + added
             text += 1
         gap, miss = gaps[row + at.GAP_AT], gaps[row + at.GAP_MISS]
-        _copy(out, read + added, hits, read, gap - read)
-        _copy(out, gap + added, ids, starts[miss], sizes[miss])
+        copy(out, read + added, hits, read, gap - read)
+        copy(out, gap + added, ids, starts[miss], sizes[miss])
         read = gap
         added += sizes[miss]
-    _copy(out, read + added, hits, read, state[at.HIT_BYTES] - read)
+    copy(out, read + added, hits, read, state[at.HIT_BYTES] - read)
     for index in range(text, state[at.TEXT]):
         ends[index] += base + added
     return int(state[at.HIT_BYTES] + added)
@@ -314,29 +233,29 @@ def sweep(state: Pointer, table: Pointer, arena: Pointer, chance: int) -> int:
     while read < state[at.ARENA_USED]:
         entry, record = load32(arena, read) * ENTRY, load32(arena, read + 4)
         unlucky = crowded and times(entry, chance) < 0
-        if table[entry + _TAG] == IN_ARENA and not unlucky and (kept + record) * 3 <= state[at.ARENA_SIZE] * 2:
+        if table[entry + TAG] == IN_ARENA and not unlucky and (kept + record) * 3 <= state[at.ARENA_SIZE] * 2:
             for index in range(record if kept < read else 0):
                 arena[kept + index] = arena[read + index]
             store32(table, entry + 16, kept)
             kept += record
         else:
-            table[entry + _TAG] = VOID
+            table[entry + TAG] = VOID
         read += record
     state[at.ARENA_USED] = kept
     state[at.ENTRIES] = state[at.TRIED] = 0
     # Nothing wraps around, so an entry only ever moves towards the start, past entries that are settled.
     for entry in range(0, (state[at.SLOTS] + at.PROBES) * ENTRY, ENTRY):
-        low, high, tag = load64(table, entry), load64(table, entry + 8), load8(table, entry + _TAG)
+        low, high, tag = load64(table, entry), load64(table, entry + 8), load8(table, entry + TAG)
         store64(table, entry + 8, 0)
         if (high == 0) | (tag > IN_ARENA) or (crowded and tag != IN_ARENA and times(entry, chance) < 0):
             continue
-        target = _home(low, high, hashing)
+        target = home(low, high, hashing)
         while load64(table, target + 8) != 0:
             target += ENTRY
         copy16(table, target + 16, table, entry + 16)
         store64(table, target, low)
         store64(table, target + 8, high)
-        table[target + _TAG] = tag + UNTRIED
+        table[target + TAG] = tag + UNTRIED
         if tag == IN_ARENA:
             store32(arena, load32(table, target + 16), target // ENTRY)
         state[at.ENTRIES] += 1

@@ -25,7 +25,7 @@ from streamtok.errors import MachineError
 
 SYMBOL_PREFIX = "streamtok_"
 _HERE = Path(__file__).parent
-_SOURCES = ("../cuts", "build", "cutting", "intrinsics", "kernels", "layout", "margins", "native")
+_SOURCES = ("../cuts", "build", "cutting", "entries", "intrinsics", "kernels", "layout", "margins", "native")
 _CHECKSUM = 16
 
 

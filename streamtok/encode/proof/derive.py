@@ -28,7 +28,7 @@ _DEEP = cuts.UNJOINED | cuts.GLUED
 def derive(document: dict[str, Any], *, deep: bool = True) -> Cuts:
     """The cuts that can be proved for a tokenizer.json: none, if we cannot follow some part of it.
 
-    Without `deep`, the cuts that only very long words need are left out, which can spare reading the vocabulary.
+    Without `deep`, the cuts inside words are left out, which spares reading the vocabulary.
     """
     try:
         return _Tables(document, deep).finish()
@@ -55,7 +55,7 @@ class _Tables:
         self.word_start = np.zeros(SIZE, bool)
         self.flag(cuts.ONE_RUN, images.runs, images.runs)
         self.verdicts = self._kinds()
-        self.joins = joins.analyse(document) if deep or not joins.only_deep(document["model"]) else None
+        self.joins = joins.analyse(document) if deep else None
         self.sums_scores = model_type(document["model"]) == "Unigram"
         self._model()
         for special in (False, True):
@@ -121,7 +121,8 @@ class _Tables:
             self.verdicts &= ~np.uint8(cuts.UNJOINED)
             return
         images, found = self.images, self.joins
-        self._pair_up(cuts.JOINED, found.characters)
+        for start in range(0, len(found.characters), SIZE):  # in slices, to spare memory
+            self._pair_up(cuts.JOINED, found.characters[start : start + SIZE + 1])
         last, first = (np.where(side == ord(" "), ord(self.words.mark), side) for side in (images.last, images.first))
         strange = np.zeros(SIZE, bool) if found.strange is None else found.strange
         # Where the model knows every character, one that we cannot name is no obstacle.

@@ -41,11 +41,6 @@ def is_byte_level(document: dict[str, Any]) -> bool:
     return bool(document["model"].get("byte_level")) or any(step["type"] == "ByteLevel" for step in steps)
 
 
-def only_deep(model: dict[str, Any]) -> bool:
-    """Whether the model's words can be cut only far inside, which serves long texts but not the memo."""
-    return model_type(model) == "Unigram" or bool(model.get("ignore_merges"))
-
-
 def analyse(document: dict[str, Any]) -> Joins | None:
     """None for a model that reads each word as a whole."""
     model = document["model"]
@@ -60,7 +55,9 @@ def analyse(document: dict[str, Any]) -> Joins | None:
     if text.count(BETWEEN) != len(vocab) - 1 and not is_byte_level(document):
         return None
     if is_byte_level(document):
-        return None if model.get("byte_fallback") else _bytes(text, vocab, depth)
+        missing = [byte for code, byte in BYTE_OF.items() if chr(code) not in vocab]
+        del vocab  # it is large, and so are the arrays to come
+        return None if model.get("byte_fallback") else _bytes(text, missing, depth)
     if not model.get("byte_fallback"):
         return Joins(codes_of(text), strange=~_single(codes_of(text)), depth=depth)
     needed = (byte for byte in range(0xF5) if byte not in (0xC0, 0xC1) and (byte > 0x7F or chr(byte) not in vocab))
@@ -81,7 +78,7 @@ def _single(codes: Array) -> Array:
     return mask
 
 
-def _bytes(text: str, vocab: dict[str, int], depth: tuple[int, int] | None) -> Joins:
+def _bytes(text: str, missing: list[int], depth: tuple[int, int] | None) -> Joins:
     byte_of = np.full(512, 0xFF, np.uint8)  # no text holds this byte
     byte_of[list(BYTE_OF)] = list(BYTE_OF.values())
     codes = codes_of(byte_of.take(codes_of(text), mode="clip").tobytes().decode("utf-8", "surrogateescape"))
@@ -89,7 +86,6 @@ def _bytes(text: str, vocab: dict[str, int], depth: tuple[int, int] | None) -> J
     at = np.flatnonzero((broken[:-1] | broken[1:]) & (codes[:-1] != 0xDCFF) & (codes[1:] != 0xDCFF))
     byte_pairs = np.zeros((256, 256), bool)
     byte_pairs[last_byte(codes[at]), first_byte(codes[at + 1])] = True
-    missing = [byte for code, byte in BYTE_OF.items() if chr(code) not in vocab]
     byte_pairs[missing, :] = byte_pairs[:, missing] = True
     return Joins(np.where(broken, ord(BETWEEN), codes), byte_pairs, depth=depth)
 
