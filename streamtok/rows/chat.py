@@ -12,7 +12,7 @@ import numpy as np
 from streamtok.encode.cuts import UncuttableError
 from streamtok.errors import UsageError
 from streamtok.options import Content
-from streamtok.ragged import Array, Ragged
+from streamtok.ragged import Array, Ragged, offsets_of
 from streamtok.rows.conversation import BadConversation, read_conversation
 from streamtok.rows.template import ChatTemplate
 from streamtok.rows.turns import Span, Turns
@@ -32,6 +32,14 @@ class Chats(NamedTuple):
     special: Array  # whether a message of each record holds special-token text
     bad: dict[int, str]
     replaced_surrogates: int
+
+    def ended_with(self, eos_id: int) -> Chats:
+        """An end token that follows the assistant's turn directly is trained on: it is how a model learns to stop."""
+        ends, lacking = self.ids.offsets[1:], self.ids.lengths > 0
+        lasts = ends[lacking] - 1
+        lacking[lacking] = self.trained[lasts] & (self.ids.values[lasts] != eos_id)
+        ids = Ragged(np.insert(self.ids.values, ends[lacking], eos_id), self.ids.offsets + offsets_of(lacking))
+        return self._replace(ids=ids, trained=np.insert(self.trained, ends[lacking], True))
 
 
 class ChatEncoder:

@@ -146,6 +146,8 @@ class RowMaker:
     def _draft_chat(self, samples: Samples) -> _Draft:
         content = self._recipe.content
         chats = self._chat.encode(samples.values or [])
+        if self._recipe.text_eos is not None:
+            chats = chats.ended_with(self._recipe.text_eos)
         bad = _flagged(chats.lost, _UNTRACEABLE)
         if (limit := content.max_length or content.pack) and not content.truncate:
             option = "--pack" if content.pack else "--max-length"

@@ -37,8 +37,13 @@ class Turns:
         self._template, self._eos_token = template, eos_token
         self._frame = lru_cache(256)(self._frame_of)
         closing = ""
+        self._stand_in: str | list[Message] = _STAND_IN
         try:
-            text = template.render([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": _STAND_IN}])
+            text = template.render(_exchange(_STAND_IN))
+            # Templates for images may read only lists of parts, and pass over a string without a word.
+            parts = [{"type": "text", "text": _STAND_IN}]
+            if text == template.render(_exchange("")) and _STAND_IN in (parted := template.render(_exchange(parts))):
+                text, self._stand_in = parted, parts
             closing = text.partition(_STAND_IN)[2].strip()
         except RunawayTemplate as error:
             raise UsageError(f"{error}.") from None
@@ -62,8 +67,19 @@ class Turns:
             if tools is None and (framed := self._framed(text, messages, given)) is not None:
                 return text, framed
             spans = self._derived(text, messages, tools, given)
+        self._check_contents_are_written(text, messages)
         self._check_calls_are_written(text, messages, tools)
         return text, spans
+
+    def _check_contents_are_written(self, text: str, messages: list[Message]) -> None:
+        """A template takes strings or lists of parts. Given the other, many write nothing, or Python's notation."""
+        for message in messages:
+            if not (content := message.get("content")) or message["role"] == "tool":
+                continue
+            if isinstance(content, list) and str(content) in text:
+                raise BadConversation("the chat template does not read a content that is a list. Make it a string")
+            if isinstance(content, str) and isinstance(self._stand_in, list) and message["role"] == "assistant":
+                raise BadConversation("the chat template does not read a content that is a string. Make it a list")
 
     def _check_calls_are_written(self, text: str, messages: list[Message], tools: Any) -> None:
         if not any(message.get("tool_calls") for message in messages):
@@ -154,7 +170,7 @@ class Turns:
         if prompt and self._template.prompts and through.startswith(prompt):
             return len(prompt)
         # There is no prompt, or it holds more than the turn's header: see where another answer would begin.
-        other = self._template.render([*before, {"role": "assistant", "content": _STAND_IN}], tools)
+        other = self._template.render([*before, {"role": "assistant", "content": self._stand_in}], tools)
         header, found, _ = other.rpartition(_STAND_IN)
         alike = [header.rstrip(" "), through, *([prompt] if prompt and self._template.prompts else [])]
         shared = commonprefix(alike)  # noqa: RUF071
@@ -184,6 +200,10 @@ class Turns:
     def _without_eos(self, text: str) -> str:
         stripped = text.rstrip()
         return stripped.removesuffix(self._eos_token) if stripped.endswith(self._eos_token) else text
+
+
+def _exchange(answer: str | list[Message]) -> list[Message]:
+    return [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": answer}]
 
 
 def _trained(messages: list[Message], given: int) -> list[int]:

@@ -152,6 +152,7 @@ BAD = {
     "writes nothing of": (BRACKETED, [*talk("a"), {"role": "assistant", "tool_calls": [{"function": {}}]}]),
     "nothing of the tool calls": (BRACKETED, CALLING),
     "writes nothing of the tool": (STYLES["with marks"], CALLING),
+    "content that is a list": (PROMPTING, talk("a", [{"type": "text", "text": "b"}])),
     "no turn of the assistant": (PROMPTING, talk("a")),
     "too many to derive": (PROMPTING, talk(*"ab" * (MOST_DERIVED_TURNS + 1))),
     "has no text": (PROMPTING, talk("a", None)),
@@ -198,6 +199,24 @@ def test_padding_is_not_trained_on_and_an_end_token_of_the_template_is_not_doubl
     (row,), _ = chat(tmp_path, [talk("a", "b")], BRACKETED, max_length=40, pad=True, pad_token=EOT, eos=True)
     assert (len(row["labels"]), trained(row)) == (40, [" b<|end_of_text|>"])
     assert row["input_ids"].count(token("<|end_of_text|>", "llama3")) == 1
+
+
+def test_an_added_end_token_is_trained_on_where_it_ends_the_assistants_turn(tmp_path):
+    template = "{% for m in messages %}{{ m.role + ':\\n' + m.content + '\\n' }}{% endfor %}"
+    records = [talk("a", "b"), talk("a", "b", "c"), talk("a", "the river " * 50)]
+    rows, report = chat(tmp_path, records, template, eos=True, max_length=40, truncate=True)
+    end = token("<|end_of_text|>", "llama3")
+    assert [(row["input_ids"][-1], row["labels"][-1]) for row in rows] == [(end, end), (end, -100), (end, -100)]
+    assert report.counts["trained_tokens"] == sum(label != -100 for label in flat(rows, "labels"))
+
+
+@pytest.mark.parametrize("style", ["with a prompt", "with marks"])
+def test_a_template_that_reads_only_lists_of_parts_takes_no_strings(tmp_path, style):
+    template = STYLES[style].replace("{{ m.content }}", "{% for part in m.content %}{{ part.text }}{% endfor %}")
+    with pytest.raises(InputError, match=r"writes nothing of the text|content that is a string"):
+        chat(tmp_path, [talk("a", "b")], template)
+    (row,), _ = chat(tmp_path, [talk(*([{"type": "text", "text": text}] for text in "ab"))], template)
+    assert trained(row) == ["b" + EOT]
 
 
 @pytest.mark.parametrize("tail", ["keep", "pad", "drop"])
