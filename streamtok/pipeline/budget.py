@@ -140,18 +140,19 @@ def _crews(needs: Needs, cores: int, run: Run) -> list[tuple[int, int]]:
 
 def _parent_rate(plan: Plan, needs: Needs) -> float:
     costly = needs.costly_bytes - (needs.whole_bytes if plan.worker_reader_bytes else 0)
-    return 1 / (1 / _WRITING_RATE + costly / max(needs.input_bytes, 1) / _READING_RATE)
+    reading = costly / max(needs.input_bytes, 1) / _READING_RATE
+    return 1 / (1 / _WRITING_RATE + reading + _TASK_SECONDS / 4 / plan.task_bytes)
 
 
 def _encoding_rate(plan: Plan, needs: Needs) -> float:
     cores = plan.workers or sum(needs.thread_gain**index for index in range(plan.threads))
-    return cores * (needs.most_rate if plan.memo_bytes else min(needs.engine_rate, 0.8 * needs.most_rate))
+    rate = needs.most_rate if plan.memo_bytes else min(needs.engine_rate, 0.8 * needs.most_rate)
+    return cores / (1 / rate + _TASK_SECONDS / plan.task_bytes)
 
 
 def _seconds(plan: Plan, needs: Needs) -> float:
     start = _POOL_START_SECONDS * (1 + plan.workers / 16) if plan.workers else 0
-    tasks = needs.input_bytes / plan.task_bytes / plan.encoders * _TASK_SECONDS
-    return start + tasks + needs.input_bytes / min(_parent_rate(plan, needs), _encoding_rate(plan, needs))
+    return start + needs.input_bytes / min(_parent_rate(plan, needs), _encoding_rate(plan, needs))
 
 
 def _task_sizes(budget: int, needs: Needs, encoders: int) -> set[int]:
