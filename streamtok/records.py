@@ -14,6 +14,7 @@ class Input(Struct, frozen=True, gc=False):
     mtime_ns: int
     young: bool = False  # may still be being written
     once: bool = False  # a pipe or an iterator: it cannot be opened a second time
+    inode: int = 0  # of a local file, to tell a rotation from growth; 0 if unknown
 
 
 class Position(Struct, frozen=True, gc=False, omit_defaults=True):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import json
 import os
+import re
 import stat
 import time
 from collections.abc import Iterator, Mapping
@@ -48,6 +49,8 @@ def stat_input(path: str) -> Input | None:
         with suppress(StreamtokError):
             return remote.stat_url(path)
         return None
+    if "\\x" in path and not os.path.lexists(path):  # undo what `_printable` spelt out
+        path = re.sub(r"\\x([89a-f][0-9a-f])", lambda match: chr(0xDC00 + int(match[1], 16)), path)
     status = _status(path) if path.startswith("/") else None
     return _file_input(path, status, None) if status and stat.S_ISREG(status.st_mode) else None
 
@@ -67,7 +70,7 @@ def _printable(path: str) -> str:
 
 def _file_input(path: str, status: os.stat_result, settled_ns: int | None) -> Input:
     young = settled_ns is not None and status.st_mtime_ns > settled_ns
-    return Input(_printable(path), path, status.st_size, status.st_mtime_ns, young)
+    return Input(_printable(path), path, status.st_size, status.st_mtime_ns, young, inode=status.st_ino)
 
 
 def _identity(status: os.stat_result) -> int:
@@ -157,6 +160,8 @@ class _Finder:
             return
         try:
             entries = sorted(os.listdir(folder))  # noqa: PTH208
+        except FileNotFoundError:  # gone since it was listed
+            return
         except PermissionError:
             raise UsageError(f"{_printable(folder)}: permission denied. Make it readable, or leave it out.") from None
         if _DATASET_MARK in entries:
