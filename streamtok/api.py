@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamtok.errors import MachineError, StreamtokError, UsageError
+from streamtok.errors import InputChangedError, MachineError, StreamtokError, TryAgainError, UsageError
 from streamtok.options import Content, Run, read_options, refuse_unknown
+from streamtok.pipeline.convert import would_not_hold_still
 from streamtok.pipeline.job import Job
 from streamtok.report import Report, Watcher
 
@@ -48,9 +49,13 @@ def convert(
             from streamtok.pipeline.convert import convert as run
         try:
             run(job, Path(out), report)
+        except InputChangedError as error:
+            raise would_not_hold_still(error) from None
         except OSError as error:
             raise MachineError.from_os_error(error, out) from error
     except (StreamtokError, KeyboardInterrupt) as error:
+        if isinstance(error, TryAgainError):  # even between two plans, where the dataset itself is whole
+            report.finished = False
         error.report = report  # type: ignore[union-attr]
         raise
     if real_tokens := report.tokens - report.counts.get("pad_tokens", 0):

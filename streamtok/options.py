@@ -34,7 +34,14 @@ def whole_number(least: int) -> Callable[[Any], int]:
 
 def _names(value: Any) -> tuple[str, ...]:
     names = value.split(",") if isinstance(value, str) else value
-    return tuple(dict.fromkeys(name.strip() for name in names if name.strip()))
+    return tuple(dict.fromkeys(name.strip() for name in map(_text, names) if name.strip()))
+
+
+def _text(value: Any) -> str:
+    """Bytes of a command line that are not UTF-8 arrive as lone surrogates, which no manifest can hold."""
+    if not isinstance(value, str) or value.encode(errors="replace").decode() != value:
+        raise UsageError(f"{value!r} is not UTF-8 text.")
+    return value
 
 
 def _codec(name: Any) -> str:
@@ -198,9 +205,9 @@ def _read(spec: Field[Any], value: Any) -> Any:
         wanted = bool if str(spec.type).startswith("bool") else str
         if not isinstance(value, wanted):
             raise UsageError(f"{value!r} is not a {wanted.__name__}.")
+        return _text(value) if wanted is str else value
     except (UsageError, TypeError) as error:
         raise UsageError(f"{flag(spec.name)}: {error}") from None
-    return value
 
 
 def refuse_unknown(given: Mapping[str, Any], *kinds: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Sequence
 from copy import deepcopy
@@ -13,10 +14,18 @@ from streamtok.encode.spec import locate
 from streamtok.errors import InputChangedError, MismatchError, TryAgainError, UsageError
 from streamtok.pipeline.job import Job, match_dataset
 from streamtok.pipeline.survey import Survey, missing_sources, survey
-from streamtok.records import Input
+from streamtok.records import Input, Source
 from streamtok.report import Report
 from streamtok.sources.find import Listing, find_inputs
-from streamtok.store.manifest import Checkpoint, Manifest, find_manifest, parts_folder, read_sources, tokenizer_folder
+from streamtok.store.manifest import (
+    Checkpoint,
+    Manifest,
+    find_manifest,
+    parts_folder,
+    read_log,
+    read_sources,
+    tokenizer_folder,
+)
 from streamtok.store.store import Store, open_store
 
 _TRIES = 4
@@ -56,15 +65,15 @@ def _convert_until_still(job: Job, store: Store, report: Report) -> None:
     first_manifest = store.found
     moving: set[str] = set()
     for _ in range(_TRIES):
-        listing = find_inputs(job.inputs, job.content, store.folder, job.run.min_age)
+        listing = list_inputs(job, store.folder, store.found if continues else None)
         if moving:
             listing.inputs = [replace(found, young=True) if found.path in moving else found for found in listing.inputs]
-        if continues:
-            work = survey_dataset(job, store, listing, report)
-        else:
-            work = survey_afresh(job, store.folder, store.found, listing)
-        note_survey(report, work, listing)
         try:
+            if continues:
+                work = survey_dataset(job, store, listing, report)
+            else:
+                work = survey_afresh(job, store.folder, store.found, listing)
+            note_survey(report, work, listing)
             if continues and not work.todo and not store.manifest.state.unfinished:
                 _commit_notes(store, work)
             else:
@@ -83,7 +92,26 @@ def _convert_until_still(job: Job, store: Store, report: Report) -> None:
             if report.newly_skipped:
                 store.write_list("skipped", report.skipped)
             return
-    raise TryAgainError(f"{', '.join(sorted(moving))} changed while it was read. Run again, perhaps with --min-age.")
+    raise would_not_hold_still(", ".join(sorted(moving)))
+
+
+def would_not_hold_still(names: object) -> TryAgainError:
+    return TryAgainError(f"{names} changed while it was read. Run again, perhaps with --min-age.")
+
+
+def list_inputs(job: Job, folder: Path, manifest: Manifest | None) -> Listing:
+    """A name that leads nowhere is a mistake, unless the dataset has converted it: then that file has expired."""
+    given = job.inputs if isinstance(job.inputs, list | tuple) else [job.inputs]
+    absent = {
+        place: os.path.abspath(item)  # noqa: PTH100
+        for place, item in enumerate(given if manifest else ())
+        if isinstance(item, str | os.PathLike) and not os.path.exists(item)  # noqa: PTH110
+    }
+    if not (manifest and absent):
+        return find_inputs(job.inputs, job.content, folder, job.run.min_age)
+    expired = set(absent.values()).intersection(source.name for source in read_log(folder, manifest.state, Source))
+    given = [item for place, item in enumerate(given) if absent.get(place) not in expired]
+    return find_inputs(given, job.content, folder, job.run.min_age)
 
 
 def note_survey(report: Report, work: Survey, listing: Listing) -> None:
@@ -111,21 +139,37 @@ def _refuse_loss(folder: Path, old: Manifest, inputs: Sequence[Input]) -> None:
 
 
 def survey_dataset(job: Job, store: Store, listing: Listing, report: Report) -> Survey:
-    state = store.manifest.state
-    work = survey(listing.inputs, read_sources(store.folder, state), state.current, job.content)
-    cut_off = next((source for source in work.gone if source.index == state.current), None)
-    if cut_off and store.manifest.fallback:
-        # The last shards came from an archive that was never checked to its end, and now never will be.
+    work, state = survey_known(job, store.folder, store.manifest, listing, report)
+    if state is not store.manifest.state:
         store.withdraw()
-        return survey_dataset(job, store, listing, report)
+    return work
+
+
+def survey_known(
+    job: Job, folder: Path, manifest: Manifest, listing: Listing, report: Report
+) -> tuple[Survey, Checkpoint]:
+    """What is left to do, and the commit to go on from. Nothing is written."""
+    state = manifest.state
+    known = read_sources(folder, state)
+    work = survey(listing.inputs, known, state.current, job.content)
+    cut_off = next((source for source in work.gone if source.index == state.current), None)
+    if cut_off and manifest.fallback:
+        # The last shards came from an archive that was never checked to its end, and now never will be.
+        # They may hold the end of earlier files too.
+        kept = {source.index: source.position for source in read_log(folder, manifest.fallback, Source)}
+        withdrawn = {index: source for index, source in known.items() if source.position != kept.get(index)}
+        lost = [source.name for source in missing_sources(listing.inputs, withdrawn, job.content)]
+        result = survey_known(job, folder, replace(manifest, state=manifest.fallback, fallback=None), listing, report)
+        report.abandoned += [name for name in lost if name not in report.abandoned]
+        return result
     work.refuse_conflicts()
     if cut_off and cut_off.position.inside:
         raise MismatchError(
             f"{cut_off.name} is not among the inputs, and the last run stopped within one of its samples. "
             "Convert into a new folder, or put the file back."
         )
-    report.abandoned += [cut_off.name] if cut_off else []
-    return work
+    report.abandoned += [cut_off.name] if cut_off and cut_off.name not in report.abandoned else []
+    return work, state
 
 
 def _plans(store: Store, work: Survey) -> list[list[Input]]:

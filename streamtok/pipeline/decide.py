@@ -24,12 +24,16 @@ def decide(
     `named` gives the source last seen under a name. `in_place` has the sources that are still under their names.
     """
     verdicts: dict[str, Verdict] = {}
+    kept = {name: named[name] for name in holds if named.get(name) in holds[name] and named[name].position.records}
+    staying = {*in_place, *(own.index for own in kept.values())}
+    elsewhere = {source.index for name, sources in holds.items() if name not in kept for source in sources}
     taken = set(in_place)
-    for name, sources in holds.items():
-        own = named.get(name)
-        if own and own.position.records and own in sources:
-            verdicts[name] = Verdict("same", own)
-            taken.add(own.index)
+    for name, source in kept.items():
+        # One log may be the start of the next, as with a banner. If both have moved on, neither has grown.
+        longer = (other for other in holds[name] if other.position.offset > source.position.offset)
+        if source.index not in elsewhere or all(other.index in staying for other in longer):
+            verdicts[name] = Verdict("same", source)
+            taken.add(source.index)
     for name, sources in holds.items():
         # A source that gave no samples is the start of any file, and so tells nothing.
         moved = [source for source in sources if source.position.records and source.index not in taken]

@@ -60,10 +60,11 @@ def match_dataset(job: Job, folder: Path, manifest: Manifest | None) -> tuple[To
         differences.append(f"another tokenizer ({manifest.tokenizer.name}, as it was then)")
     elif spec and not differences and settings_hash(spec, job.content) != manifest.tokenizer.settings:
         differences.append("another end token, pad token or chat template in the tokenizer's files")
+    # A first try has left nothing to protect: neither a wrong option, nor column types that no record showed.
+    if manifest.state.samples == 0 and (differences or job.content.keep):
+        return spec or locate(job.tokenizer), False
     if not differences:
         return spec, True
-    if manifest.state.samples == 0:  # a first try with a wrong option has left nothing to protect
-        return spec or locate(job.tokenizer), False
     raise MismatchError(
         f"{folder} was made with {'; '.join(differences)}. Convert into a new folder, or pass what it was made "
         f"with (its tokenizer is in {tokenizer_folder(folder)}), or --overwrite it."

@@ -139,7 +139,8 @@ class Pool:
 
         def attempt(method: str, arguments: tuple[Any, ...]) -> Any:
             nonlocal ready
-            for tries_left in reversed(range(_TRIES)):
+            deaths = 0
+            while True:
                 try:
                     remote = self._remote(place)
                     if not ready:
@@ -148,7 +149,7 @@ class Pool:
                     reply = remote.call(method, arguments)
                 except WorkerDiedError:
                     ready = self._retire(place)
-                    if not tries_left:
+                    if (deaths := deaths + 1) == _TRIES:
                         raise
                 else:
                     ready = self._retire(place) if remote.outgrown else True

@@ -11,19 +11,17 @@ from typing import Any
 
 from streamtok.columns import row_bytes
 from streamtok.encode.spec import locate
-from streamtok.pipeline.convert import describe, note_survey, survey_afresh
+from streamtok.pipeline.convert import describe, list_inputs, note_survey, survey_afresh, survey_known
 from streamtok.pipeline.crew import Crew
 from streamtok.pipeline.flow import Flow
 from streamtok.pipeline.job import Job, match_dataset
 from streamtok.pipeline.ledger import Ledger
-from streamtok.pipeline.survey import survey
 from streamtok.pipeline.workload import measure
 from streamtok.records import Reading
 from streamtok.report import Report
 from streamtok.rows.recipe import Recipe
 from streamtok.sources import formats
-from streamtok.sources.find import find_inputs
-from streamtok.store.manifest import Checkpoint, find_manifest, read_sources, tokenizer_folder
+from streamtok.store.manifest import Checkpoint, find_manifest, tokenizer_folder
 from streamtok.store.shards import token_count
 from streamtok.store.store import refuse_foreign
 from streamtok.units import MIB
@@ -40,11 +38,10 @@ def preview(job: Job, out: Path, report: Report) -> None:
     refuse_foreign(out)
     manifest = find_manifest(out)
     spec, continues = match_dataset(job, out, manifest)
-    listing = find_inputs(job.inputs, content, out, job.run.min_age)
+    listing = list_inputs(job, out, manifest if continues else None)
     if manifest and continues:
         describe(report, manifest.state, manifest.state)
-        work = survey(listing.inputs, read_sources(out, manifest.state), manifest.state.current, content)
-        work.refuse_conflicts()
+        work, _ = survey_known(job, out, manifest, listing, report)
     else:
         work = survey_afresh(job, out, manifest, listing)
     note_survey(report, work, listing)
@@ -52,7 +49,10 @@ def preview(job: Job, out: Path, report: Report) -> None:
     if not work.todo:
         return
     load = measure(work.readings(work.todo), content)
-    kept = formats.kept_schema(work.readings(work.todo), content, listing.feeds)
+    if manifest and continues:
+        kept = manifest.kept_schema
+    else:
+        kept = formats.kept_schema(work.readings(work.todo), content, listing.feeds)
     with Crew(spec or locate(str(tokenizer_folder(out))), content, job.run, job.caller_bytes) as crew:
         recipe = crew.start(load, kept).recipe
         recipe.schema(kept)

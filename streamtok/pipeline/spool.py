@@ -110,7 +110,8 @@ def _scan(
 def _result_at(file: BinaryIO, start: int) -> tuple[_Summary, Iterator[pa.RecordBatch], int] | None:
     """None unless it is all there. Rows can outgrow memory, so any batch but the first is read again when wanted."""
     offset = start
-    first, others = [], []
+    first: list[bytes] = []
+    others: list[int] = []
     while frame := _frame_at(file, offset):
         is_summary, data = frame
         if is_summary:

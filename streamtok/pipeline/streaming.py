@@ -8,7 +8,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from streamtok.encode.spec import locate
-from streamtok.errors import UsageError
+from streamtok.errors import InputChangedError, MachineError, UsageError
+from streamtok.pipeline.convert import would_not_hold_still
 from streamtok.pipeline.crew import Crew
 from streamtok.pipeline.flow import Flow
 from streamtok.pipeline.job import Job
@@ -24,6 +25,15 @@ _log = logging.getLogger("streamtok")
 
 
 def stream(job: Job) -> Iterator[pa.RecordBatch]:
+    try:
+        yield from _rows(job)
+    except InputChangedError as error:
+        raise would_not_hold_still(error) from None
+    except OSError as error:
+        raise MachineError.from_os_error(error, "the input") from error
+
+
+def _rows(job: Job) -> Iterator[pa.RecordBatch]:
     content = job.content
     spec = locate(job.tokenizer)
     listing = find_inputs(job.inputs, content, None, job.run.min_age)
@@ -32,6 +42,8 @@ def stream(job: Job) -> Iterator[pa.RecordBatch]:
     for name in listing.skipped:
         _log.warning("skipped %r: it has no data extension", name)
     work = survey(listing.inputs, {}, None, content)
+    for name in work.waiting:
+        _log.warning("skipped %r: it is still being written", name)
     load = measure(work.readings(work.todo), content)
     kept = formats.kept_schema(work.readings(work.todo), content, listing.feeds)
     with Crew(spec, content, job.run, job.caller_bytes) as crew:

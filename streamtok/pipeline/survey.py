@@ -60,30 +60,40 @@ def survey(inputs: Sequence[Input], known: Mapping[int, Source], current: int | 
 
     finder = _Finder(known, named, content)
     holds = {found.name: sources for found in doubtful if (sources := finder.sources_in(found)) or found.name in named}
+    # Where a file's own content has turned up elsewhere too, what looks like growth may be a longer source.
+    elsewhere = {source for name, sources in holds.items() if named.get(name) not in sources for source in sources}
+    for found in doubtful if elsewhere else ():
+        if named.get(found.name) in elsewhere and holds[found.name] == [named[found.name]] and not found.once:
+            holds[found.name] = finder.all_sources_in(found) or holds[found.name]
     listed = {found.name for found in doubtful} if holds else ()
-    for source in {source for sources in holds.values() for source in sources if source.index not in in_place}:
-        if source.name not in listed and finder.is_in_place(source):
-            in_place.add(source.index)
+    held = {source for sources in holds.values() for source in sources if source.index not in in_place}
+    in_place |= {source.index for source in held if source.name not in listed and finder.is_in_place(source)}
     verdicts = decide(holds, named, in_place)
     in_place |= {source.index for action, source in verdicts.values() if action == "same" and source}
 
     for found in doubtful:
         action, source = verdicts.get(found.name, ("new", None))
         own = named.get(found.name)
+        waits = found.young and not formats.can_read_while_written(found, content)
+        waits = waits and not (action in ("same", "conflict") and source and source.index == current)
         if action == "conflict":
-            result.conflicts.append(named[found.name])
+            # Half of a file that is being fetched again says nothing about the whole.
+            result.waiting.append(found.name) if waits else result.conflicts.append(named[found.name])
             continue
         if own and own.index not in in_place:
             result.notes.append(replace(_noted(own), displaced=True))
         if action == "same" and source:
-            source = _follow(found, source, finder.has_more(found, source), content, result)
+            source = _follow(found, source, finder.has_more(found, source), result)
+            if source is None:
+                continue
+        if waits:
+            result.waiting.append(found.name)
+            continue
+        if action == "same" and source:
+            source = _past_loose_end(found, source, content, result)
             if source is None:
                 continue
             result.resumed[found.name] = source
-        if found.young and not formats.can_read_while_written(found, content):
-            if not (action == "same" and source and source.index == current):
-                result.waiting.append(found.name)
-                continue
         elif action == "copy" and source:
             result.copies[found.name] = source.name
         result.todo.append(found)
@@ -118,8 +128,8 @@ def _noted(source: Source) -> Source:
     return replace(source, first_record=source.position.records)
 
 
-def _follow(found: Input, source: Source, more: bool, content: Content, result: Survey) -> Source | None:
-    """Record that `found` is `source`, and say where to go on from; None if there is nothing to convert."""
+def _follow(found: Input, source: Source, more: bool, result: Survey) -> Source | None:
+    """Record that `found` is `source`, and give it under that name; None if there is nothing to convert."""
     moved = source.name != found.name
     if moved:
         result.former_names[found.name] = source.name
@@ -129,6 +139,11 @@ def _follow(found: Input, source: Source, more: bool, content: Content, result: 
         result.unchanged += 1
         return None
     result.notes += [source] if moved else []
+    return source
+
+
+def _past_loose_end(found: Input, source: Source, content: Content, result: Survey) -> Source | None:
+    """Where to go on from, if the last record had no terminator; None while it is too early to say."""
     if source.loose_start is None or source.position.inside or found.once:
         return source
     if source.loose_sample >= 0:
@@ -153,6 +168,9 @@ class _Finder:
             return [own] if own else []  # a pipe is checked as it is read
         if own and own.position.records and (held := self._held(found, [own])):
             return held
+        return self.all_sources_in(found)
+
+    def all_sources_in(self, found: Input) -> list[Source]:
         return self._held(found, None)
 
     def has_more(self, found: Input, source: Source) -> bool:

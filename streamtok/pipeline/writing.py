@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -10,10 +11,11 @@ from dataclasses import asdict
 from typing import Any
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from streamtok import __version__
 from streamtok.encode.spec import TokenizerSpec
-from streamtok.errors import InputChangedError, InputError, TryAgainError
+from streamtok.errors import InputChangedError, InputError, MismatchError, TryAgainError
 from streamtok.pipeline.crew import Crew
 from streamtok.pipeline.flow import Flow
 from streamtok.pipeline.job import Job, settings_hash
@@ -51,10 +53,7 @@ def write_dataset(
     """Nothing in the folder changes until the options, the tokenizer and the budget are known to be good."""
     content = job.content
     load = measure(work.readings(work.todo), content)
-    if create:
-        kept = formats.kept_schema(work.readings(work.todo), content, feeds)
-    else:
-        kept = pa.schema([store.manifest.arrow_schema.field(name) for name in content.keep]) if content.keep else None
+    kept = formats.kept_schema(work.readings(work.todo), content, feeds) if create else store.manifest.kept_schema
     with Crew(spec, content, job.run, job.caller_bytes) as crew:
         recipe = crew.start(load, kept).recipe
         report.plan, report.advice = asdict(crew.plan), crew.advice
@@ -73,10 +72,11 @@ def write_dataset(
 
 def new_manifest(spec: TokenizerSpec, recipe: Recipe, kept: pa.Schema | None) -> Manifest:
     settings = settings_hash(spec, recipe.content)
+    name = os.fsencode(spec.name).decode(errors="backslashreplace")
     return Manifest(
         format_version=FORMAT_VERSION,
         content=recipe.content,
-        tokenizer=TokenizerRecord(spec.name, spec.digest, settings, recipe.end_id, recipe.pad_id),
+        tokenizer=TokenizerRecord(name, spec.digest, settings, recipe.end_id, recipe.pad_id),
         schema=encode_schema(recipe.schema(kept)),
         state=Checkpoint(),
     )
@@ -164,8 +164,14 @@ class Writing:
         if isinstance(error, InputError | InputChangedError) and not self.ledger.rerun_decides:
             (store.withdraw if self.ledger.provisional else store.confirm)()
         store.tidy()
+        if isinstance(error, MismatchError) and not (self._before.unfinished or store.manifest.state.carry):
+            # A stream is refused only as it is read. The dataset is as whole as it was.
+            store.commit(replace(deepcopy(store.manifest.state), unfinished=False))
 
     def _stop_if_late(self) -> None:
         limit = self._job.run.max_time
         if limit is not None and time.time() - self._job.started >= limit:
-            raise TryAgainError(f"--max-time ran out at sample {self._state.samples:,}. The same command continues.")
+            command = "Without --overwrite, the" if self._job.run.overwrite else "The"
+            raise TryAgainError(
+                f"--max-time ran out at sample {self._state.samples:,}. {command} same command continues."
+            )

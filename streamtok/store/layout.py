@@ -14,7 +14,7 @@ INDEX_FILES = ("dataset_info.json", "state.json")
 
 def write_datasets_index(folder: Path, shard_names: Iterable[str], fingerprint: str) -> None:
     """`datasets` keys its caches by the fingerprint, so it must change whenever the rows do."""
-    state = {
+    state: dict[str, object] = {
         "_data_files": [{"filename": name} for name in shard_names],
         "_fingerprint": fingerprint,
         "_format_columns": None,

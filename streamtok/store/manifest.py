@@ -100,6 +100,12 @@ class Manifest(Struct, kw_only=True):
 
         return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(self.schema)))
 
+    @property
+    def kept_schema(self) -> pa.Schema | None:
+        import pyarrow as pa
+
+        return pa.schema(map(self.arrow_schema.field, self.content.keep)) if self.content.keep else None
+
 
 def encode_schema(schema: pa.Schema) -> str:
     return base64.b64encode(schema.serialize()).decode()

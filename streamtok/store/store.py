@@ -190,7 +190,14 @@ class Store:
         import pyarrow as pa
 
         rows_path, held_path = self._carry_paths(number)
-        return iter(pa.ipc.open_stream(pa.OSFile(bytes(rows_path)))), held_path.read_bytes()
+
+        def rows() -> Iterator[pa.RecordBatch]:
+            try:
+                yield from pa.ipc.open_stream(pa.OSFile(bytes(rows_path)))
+            except pa.ArrowInvalid as error:
+                raise damaged(rows_path, error) from None
+
+        return rows(), held_path.read_bytes()
 
     def write_plan(self, names: Iterable[str]) -> int:
         number = self.manifest.state.plan + 1

@@ -277,6 +277,19 @@ def test_a_shared_file_must_stay_what_it_was(tmp_path, replacement):
         convert(path, tmp_path / "out", part="0/2")
 
 
+def test_a_rotation_after_the_plan_gives_no_part_the_file_of_another(tmp_path):
+    write_jsonl(tmp_path / "in/a.jsonl.1", texts(90, 1))
+    write_jsonl(tmp_path / "in/a.jsonl.2", texts(80, 2))
+    for path in list((tmp_path / "in").iterdir()):
+        path.with_name(f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes()))
+        path.unlink()
+    convert(tmp_path / "in", tmp_path / "out", part=(0, 2))
+    for number in (2, 1):
+        (tmp_path / f"in/a.jsonl.{number}.gz").rename(tmp_path / f"in/a.jsonl.{number + 1}.gz")
+    with pytest.raises(streamtok.MismatchError, match="not the file that the parts were planned on"):
+        convert(tmp_path / "in", tmp_path / "out", part=(1, 2))
+
+
 def test_all_parts_must_be_of_one_job(tmp_path, corpus):
     out = tmp_path / "out"
     convert(corpus, out, part="0/2")

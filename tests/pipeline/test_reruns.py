@@ -13,6 +13,7 @@ import pytest
 import streamtok
 from streamtok.pipeline.decide import Verdict, decide
 from streamtok.records import Position, Source
+from streamtok.sources.find import find_inputs
 from tests.support import column, ids_of, run, shard_bytes, texts, tokenizer
 
 
@@ -313,3 +314,132 @@ def test_a_dry_run_writes_nothing_and_estimates_the_run(cron):
     assert preview["rows"][0].startswith("n0x0")
     assert all(word in result.stderr for word in ("README.md", "Plan for", "Estimate"))
     assert preview["tokens"] == cron.run().tokens
+
+
+def test_a_log_that_starts_with_the_whole_of_an_older_one_can_be_rotated(cron):
+    cron.write("a.txt", "start\nmore\n")
+    cron.write("a.txt.1", "start\n")
+    cron.run()
+    cron.move("a.txt.1", "a.txt.2")
+    cron.move("a.txt", "a.txt.1")
+    cron.write("a.txt", "next\n")
+    assert not cron.run().copies
+    cron.holds("start", "more", "start", "next")
+
+
+def test_a_converted_file_may_be_gone_though_it_is_named_but_no_other(cron):
+    cron.write("a.txt", "one\n")
+    cron.write("b.txt", "two\n")
+    folder, cron.inputs = cron.inputs, sorted(cron.inputs.iterdir())
+    cron.run()
+    (folder / "a.txt").unlink()
+    (folder / "b.txt").write_text("two\nthree\n")
+    assert cron.run(dry_run=True).preview["take"] == [str(folder / "b.txt")]
+    cron.run()
+    cron.holds("one", "two", "three")
+    cron.inputs.append(folder / "c.txt")
+    with pytest.raises(streamtok.UsageError, match=r"c\.txt: no such file"):
+        cron.run()
+
+
+def test_a_file_that_vanishes_while_the_inputs_are_compared_is_passed_over(cron, monkeypatch):
+    cron.write("a.txt", "one\n")
+    cron.run()
+    cron.write("b.txt", "two\n")
+    cron.write("c.txt", "three\n")
+
+    def find_and_delete(*arguments):
+        listing = find_inputs(*arguments)
+        (cron.inputs / "b.txt").unlink(missing_ok=True)
+        return listing
+
+    monkeypatch.setattr("streamtok.pipeline.convert.find_inputs", find_and_delete)
+    cron.run()
+    cron.holds("one", "three")
+
+
+def test_a_stream_says_which_file_vanished_under_it(cron):
+    cron.write("a.txt", "\n".join(texts(300)))
+    cron.write("b.txt", "two\n")
+    batches = streamtok.stream(cron.inputs, tokenizer=tokenizer(), task_size=300)
+    next(batches)
+    (cron.inputs / "b.txt").unlink()
+    with pytest.raises(streamtok.TryAgainError, match=r"b\.txt changed while it was read"):
+        list(batches)
+
+
+def test_a_first_run_that_saw_no_record_does_not_bind_the_kept_types(cron):
+    (cron.inputs / "a.jsonl.gz").write_bytes(gzip.compress(b'{"text": "one", "id": 7}\n'))
+    assert cron.run(keep="id", min_age="1h").waiting
+    cron.run(keep="id")
+    assert column(cron.out, "id") == [7]
+
+
+def stop_within_an_archive(cron):
+    cron.write("a.txt", "one\n")
+    (cron.inputs / "b.txt.gz").write_bytes(gzip.compress("\n".join(texts(5000)).encode()))
+    with pytest.raises(streamtok.TryAgainError):
+        cron.run(shard_size="8K", task_size=3000, max_time=0)
+
+
+def test_files_that_are_gone_when_their_shards_are_withdrawn_are_reported(cron):
+    stop_within_an_archive(cron)
+    paths = sorted(cron.inputs.iterdir())
+    for path in paths:
+        path.unlink()
+    report = cron.run(shard_size="8K")
+    assert (report.samples, report.abandoned) == (0, [str(path) for path in paths])
+
+
+def test_a_dry_run_foresees_a_withdrawal_and_does_not_make_it(cron):
+    stop_within_an_archive(cron)
+    before = shard_bytes(cron.out)
+    (cron.inputs / "b.txt.gz").write_bytes(gzip.compress(b"two\n"))
+    assert len(cron.run(shard_size="8K", dry_run=True).preview["take"]) == 2
+    assert shard_bytes(cron.out) == before
+
+
+def test_a_damaged_carry_is_named(cron):
+    stop_within_an_archive(cron)
+    (carry,) = cron.out.glob("_streamtok/carry-*.rows")
+    carry.write_bytes(carry.read_bytes()[:100])
+    with pytest.raises(streamtok.InputError, match=r"carry-1\.rows is damaged"):
+        cron.run(shard_size="8K")
+
+
+def test_running_out_of_time_between_two_plans_is_not_reported_as_finished(cron):
+    cron.write("b.txt", "\n".join([*texts(100), ""]))
+    with pytest.raises(streamtok.TryAgainError, match="Without --overwrite, the same command"):
+        cron.run(shard_size="4K", max_time=0, overwrite=True)
+    cron.write("a.txt", "one\n")
+    with pytest.raises(streamtok.TryAgainError) as stopped:
+        cron.run(shard_size="4K", max_time=0)
+    assert (stopped.value.report.samples, stopped.value.report.finished) == (100, False)
+
+
+def test_a_refused_iterator_leaves_the_dataset_finished(cron):
+    streamtok.convert(iter(["one"]), cron.out, tokenizer=tokenizer())
+    with pytest.raises(streamtok.MismatchError) as refused:
+        streamtok.convert(iter(["two"]), cron.out, tokenizer=tokenizer())
+    assert refused.value.report.finished
+
+
+def test_paths_need_not_be_utf8_but_options_must(cron, tmp_path):
+    cron.write("a.txt", "one\n")
+    for option in ("separator", "field", "keep"):
+        with pytest.raises(streamtok.UsageError, match=f"--{option}: .* is not UTF-8"):
+            cron.run(**{option: "\udcff"})
+    cron.run(tokenizer=shutil.copytree(tokenizer(), tmp_path / "\udcff"))
+    cron.holds("one")
+
+
+@pytest.mark.parametrize("added", [True, False], ids=["a frame is being added", "it is being fetched again"])
+def test_a_known_archive_waits_while_it_is_young_and_cut_short(added, cron):
+    path, first, second = cron.inputs / "a.txt.gz", gzip.compress(b"one"), gzip.compress(b"\ntwo\n")
+    path.write_bytes(first)
+    cron.run()
+    path.write_bytes(first + second[:12] if added else first[:12])
+    assert cron.run(min_age="1h").waiting == [str(path)]
+    path.write_bytes(first + second)
+    cron.run()
+    cron.holds("one", "two")

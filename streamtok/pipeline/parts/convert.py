@@ -14,7 +14,7 @@ from streamtok import digest
 from streamtok.encode.spec import locate
 from streamtok.errors import InputChangedError, InputError, MismatchError, TryAgainError, UsageError
 from streamtok.options import Content
-from streamtok.pipeline.convert import describe
+from streamtok.pipeline.convert import describe, list_inputs
 from streamtok.pipeline.job import Job
 from streamtok.pipeline.parts import planning
 from streamtok.pipeline.parts.cut import Share, seal_of
@@ -23,7 +23,7 @@ from streamtok.pipeline.survey import Survey
 from streamtok.records import Input, Reading, Source
 from streamtok.report import Report
 from streamtok.sources import formats
-from streamtok.sources.find import find_inputs, stat_input
+from streamtok.sources.find import stat_input
 from streamtok.sources.identity import prefix_digests
 from streamtok.sources.stored import has_changed
 from streamtok.sources.windows import open_window
@@ -117,7 +117,7 @@ def _write(job: Job, out: Path, shares: list[Share], store: Store, report: Repor
     for share in shares:
         source = logged.get(share.reading.source.index)
         if source is None or source.index == state.current:
-            reading = _checked(share, source or share.reading.source, job.content)
+            reading = _checked(share, source or share.reading.source, job.content, out)
             rest.todo.append(reading.input)
             rest.by_name[reading.input.name] = reading
     report.files = len(rest.todo)
@@ -128,7 +128,7 @@ def _located(shares: list[Share], job: Job, out: Path, plan: PartsPlan) -> list[
     """The shares, with their paths. Inputs are listed only if need be: there may be many, and many parts."""
     if plan.given == planning.given_hash(job) and all(share.reading.input.path for share in shares):
         return shares
-    paths = {found.name: found.path for found in find_inputs(job.inputs, job.content, out).inputs}
+    paths = {found.name: found.path for found in list_inputs(job, out, read_manifest(out)).inputs}
     located = []
     for share in shares:
         found = share.reading.input
@@ -141,7 +141,7 @@ def _located(shares: list[Share], job: Job, out: Path, plan: PartsPlan) -> list[
     return located
 
 
-def _checked(share: Share, source: Source, content: Content) -> Reading:
+def _checked(share: Share, source: Source, content: Content, out: Path) -> Reading:
     """Where to go on from. A file that has changed since the plan must still hold what was, or is, shared out."""
     reading = replace(share.reading, source=source)
     found, position = reading.input, source.position
@@ -150,7 +150,7 @@ def _checked(share: Share, source: Source, content: Content) -> Reading:
     if reading.stop is None and not (position.offset or position.records):
         # Nothing rests on this file yet. If it has not just grown, it is taken as it is now.
         now = stat_input(found.path)
-        if now is None:
+        if now is None or planning.was_listed(out, now):  # gone, or rotated
             raise InputChangedError(found.name)
         grown = now.size > found.size and formats.can_read_while_written(found, content)
         return reading if grown else replace(reading, input=replace(now, young=found.young))

@@ -9,11 +9,11 @@ from __future__ import annotations
 import os
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace as with_fields
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 
 import msgspec
@@ -23,17 +23,25 @@ from xxhash import xxh3_64_intdigest
 
 from streamtok.encode.spec import locate
 from streamtok.errors import InputError, MismatchError, TryAgainError, UsageError
-from streamtok.pipeline.convert import note_survey, survey_afresh, survey_dataset
+from streamtok.pipeline.convert import list_inputs, note_survey, survey_afresh, survey_dataset
 from streamtok.pipeline.job import Job, match_dataset
 from streamtok.pipeline.parts.cut import Share, divide
 from streamtok.pipeline.survey import Survey
 from streamtok.pipeline.workload import measure
-from streamtok.records import Reading
+from streamtok.records import Input, Reading, Source
 from streamtok.report import Report
-from streamtok.sources.find import find_inputs
 from streamtok.store import durable
 from streamtok.store.lock import locked
-from streamtok.store.manifest import META, UNNUMBERED, Checkpoint, find_manifest, parts_folder, tokenizer_folder
+from streamtok.store.manifest import (
+    META,
+    UNNUMBERED,
+    Checkpoint,
+    find_manifest,
+    parts_folder,
+    read_log,
+    read_manifest,
+    tokenizer_folder,
+)
 from streamtok.store.store import Store
 
 
@@ -109,6 +117,14 @@ def read_shares(out: Path, plan: PartsPlan, index: int) -> list[Share]:
         return msgspec.json.Decoder(Share).decode_lines(file.read(end - start))
 
 
+def was_listed(out: Path, now: Input) -> bool:
+    """Whether a file of this size and time was planned or converted under another name. A rename keeps both."""
+    with (parts_folder(out) / "shares.jsonl").open("rb") as lines:
+        planned = (share.reading.input for share in map(msgspec.json.Decoder(Share).decode, lines))
+        files: Iterable[Input | Source] = chain(planned, read_log(out, read_manifest(out).state, Source))
+        return any((file.size, file.mtime_ns) == (now.size, now.mtime_ns) and file.name != now.name for file in files)
+
+
 def open_plan(store: Store) -> PartsPlan | None:
     """The plan that awaits a merge. What a merged or half-written one left behind is removed."""
     plan = read_plan(store.folder)
@@ -164,7 +180,7 @@ def make_plan(job: Job, store: Store, count_for: Callable[[int], int], report: R
     """Settle what is new, and divide it. None if nothing is."""
     out = store.folder
     spec, continues = match_dataset(job, out, store.found)
-    listing = find_inputs(job.inputs, job.content, out, job.run.min_age)
+    listing = list_inputs(job, out, store.found if continues else None)
     if once := next((found for found in listing.inputs if found.once), None):
         raise _one_shot(once.name)
     if continues:
