@@ -42,7 +42,7 @@ class Turns:
             text = template.render(_exchange(_STAND_IN))
             # Templates for images may read only lists of parts, and pass over a string without a word.
             parts = [{"type": "text", "text": _STAND_IN}]
-            if text == template.render(_exchange("")) and _STAND_IN in (parted := template.render(_exchange(parts))):
+            if _STAND_IN not in text and _STAND_IN in (parted := template.render(_exchange(parts))):
                 text, self._stand_in = parted, parts
             closing = text.partition(_STAND_IN)[2].strip()
         except RunawayTemplate as error:
@@ -203,7 +203,8 @@ class Turns:
 
 
 def _exchange(answer: str | list[Message]) -> list[Message]:
-    return [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": answer}]
+    question = "Hi" if isinstance(answer, str) else [{"type": "text", "text": "Hi"}]
+    return [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
 
 
 def _trained(messages: list[Message], given: int) -> list[int]:

@@ -212,7 +212,7 @@ def test_an_added_end_token_is_trained_on_where_it_ends_the_assistants_turn(tmp_
 
 @pytest.mark.parametrize("style", ["with a prompt", "with marks"])
 def test_a_template_that_reads_only_lists_of_parts_takes_no_strings(tmp_path, style):
-    template = STYLES[style].replace("{{ m.content }}", "{% for part in m.content %}{{ part.text }}{% endfor %}")
+    template = STYLES[style].replace("{{ m.content }}", "{{ m.content[0].text }}")
     with pytest.raises(InputError, match=r"writes nothing of the text|content that is a string"):
         chat(tmp_path, [talk("a", "b")], template)
     (row,), _ = chat(tmp_path, [talk(*([{"type": "text", "text": text}] for text in "ab"))], template)
