@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from streamtok.errors import InputError, TooLargeError
 from streamtok.options import Content, Run
 from streamtok.pipeline.results import Receipt, Result
+from streamtok.pipeline.survey import refuse_replaced
 from streamtok.records import Reading, Reject, Source
 from streamtok.samples import count_into
 from streamtok.sources import formats
@@ -99,6 +100,7 @@ class Ledger:
 
     def _begin(self, reading: Reading) -> Source:
         source, found = reading.source, reading.input
+        refuse_replaced(found)
         if source.index < 0:
             source = replace(source, index=self.state.sources)
             self.state.sources += 1

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from streamtok.errors import InputError, MismatchError
+from streamtok.errors import InputChangedError, InputError, MismatchError
 from streamtok.options import Content
 from streamtok.pipeline.decide import decide
 from streamtok.records import Input, Reading, Source
@@ -119,6 +119,14 @@ def missing_sources(inputs: Sequence[Input], known: Mapping[int, Source], conten
     return list(absent.values())
 
 
+def refuse_replaced(found: Input) -> None:
+    """For a file that has been opened: its name may have passed to another since it was listed, as in a rotation."""
+    now = stat_input(found.path) if found.inode else None
+    # Not every file system keeps its inode numbers, so a new one is not enough.
+    if now and now.inode != found.inode and (now.size, now.mtime_ns) != (found.size, found.mtime_ns):
+        raise InputChangedError(found.path)
+
+
 def _is_unchanged(found: Input, source: Source) -> bool:
     return source.complete and not found.once and (found.size, found.mtime_ns) == (source.size, source.mtime_ns)
 
@@ -184,6 +192,7 @@ class _Finder:
         held: list[Source] = []
         # What cannot be read holds nothing; converting it will say why.
         with suppress(InputError), open_window(found, self._content) as window:
+            refuse_replaced(found)
             if candidates is None:
                 candidates = self._candidates(found, window.read(0, identity.HEAD_BYTES))
             by_prefix = defaultdict(list)

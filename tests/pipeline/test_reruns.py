@@ -194,6 +194,23 @@ def test_a_file_that_is_rotated_during_the_run_is_converted_once(cron):
     assert sorted(column(cron.out)) == sorted(ids_of(text) for text in first + second + texts(90, 2))
 
 
+@pytest.mark.parametrize(("suffix", "stored"), [("", bytes), (".gz", gzip.compress)])
+def test_a_rotation_before_a_files_turn_does_not_convert_another_in_its_place(suffix, stored, cron):
+    first, second = texts(300, 1), texts(200, 2)
+    one, two, three = (cron.inputs / f"a.txt.{number}{suffix}" for number in (1, 2, 3))
+    one.write_bytes(stored("\n".join([*first, ""]).encode()))
+    two.write_bytes(stored("\n".join([*second, ""]).encode()))
+
+    def rotate(step):
+        if step.tokens and not three.exists():
+            two.rename(three)
+            one.rename(two)
+
+    cron.run(task_size=500, progress=rotate)
+    cron.run()
+    assert sorted(column(cron.out)) == sorted(ids_of(text) for text in first + second)
+
+
 @pytest.mark.parametrize(
     ("options", "old", "more", "samples", "fragment"),
     [

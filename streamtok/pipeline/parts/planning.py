@@ -238,7 +238,7 @@ def _write_plan(job: Job, store: Store, work: Survey, count_for: Callable[[int],
         sum(whole[s.reading.source.index] if s.reading.stop is None else weigh(s.reading) for s in shares)
         for shares in parts
     ]
-    texts = [msgspec.json.Encoder().encode_lines(map(_without_secrets, shares)) for shares in parts]
+    texts = [msgspec.json.Encoder().encode_lines(map(_portable, shares)) for shares in parts]
     offsets = [0, *accumulate(map(len, texts))]
     plan = PartsPlan(state.runs, sources, time.time(), given_hash(job), budget, offsets, weights)
 
@@ -251,14 +251,14 @@ def _write_plan(job: Job, store: Store, work: Survey, count_for: Callable[[int],
     return plan
 
 
-def _without_secrets(share: Share) -> Share:
-    """A path that is not the name may hold credentials. The part finds it again among its own inputs."""
+def _portable(share: Share) -> Share:
+    """A path that is not the name may hold credentials: the part finds it again among its own inputs.
+
+    An inode need not mean anything on another machine.
+    """
     found = share.reading.input
-    return (
-        share
-        if found.path == found.name
-        else replace(share, reading=replace(share.reading, input=replace(found, path="")))
-    )
+    found = replace(found, path=found.path if found.path == found.name else "", inode=0)
+    return replace(share, reading=replace(share.reading, input=found))
 
 
 def _is_begun(out: Path, plan: PartsPlan) -> bool:
