@@ -38,17 +38,16 @@ def in_batches(
     *,
     dtype: str,
     size: int,
-    part_size: int,
 ) -> Ragged:
     """The ids of `texts`, of which `continued` follow a cut.
 
     `encode` gets batches of about `size` bytes, which of their texts follow a cut, and the text that each is part of.
-    `next_cut(text, start, part_size)` ends a part of a long text.
+    `next_cut(text, start, size)` ends a part of a long text.
     """
     owners = np.arange(len(texts))
-    if len(texts.values) <= part_size and len(texts.values) + len(texts) * _TEXT_OVERHEAD <= size:
+    if len(texts.values) + len(texts) * _TEXT_OVERHEAD <= size:
         return encode(texts, continued, owners)
-    cuts, cut_texts = _cuts(texts, next_cut, part_size)
+    cuts, cut_texts = _cuts(texts, next_cut, size)
     places = np.array(cut_texts, np.intp) + 1
     bounds = np.insert(texts.offsets, places, cuts)
     continued, owners = np.insert(continued, places, True), np.insert(owners, places, cut_texts)

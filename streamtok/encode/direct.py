@@ -15,7 +15,7 @@ from streamtok.encode.cuts import Cuts, UncuttableError
 from streamtok.encode.engine import V1, Engine
 from streamtok.ragged import Array, Ragged
 
-_LARGEST_CALL = 1 << 18  # for each thread; larger calls are no quicker
+_LARGEST_CALL = 1 << 18  # larger calls are no quicker
 _SHORT_TEXT = 512  # below this mean length, one call on the joined texts beats a batch
 _WINDOW = 256
 
@@ -63,7 +63,7 @@ class Direct:
     @property
     def call_bytes(self) -> int:
         fits = self.work_bytes // footprint.call_per_byte(self.model)
-        return max(min(fits, _LARGEST_CALL * self.engine.threads), 1)
+        return max(min(fits, _LARGEST_CALL), 1)
 
     def encode(self, texts: Ragged, continued: Array, *, special: bool = True) -> Ragged:
         """`continued` says which texts follow a cut; `special`, that some may hold special-token text."""
@@ -74,7 +74,6 @@ class Direct:
             self.next_cut,
             dtype=self.dtype,
             size=self.call_bytes,
-            part_size=max(self.call_bytes // self.engine.threads, 1),
         )
 
     def split_joined(self, joined: bytes | memoryview, count: int, marker: int = -1) -> tuple[Array, Array] | None:
@@ -91,7 +90,7 @@ class Direct:
         parts = [data[start:end] for start, end in pairwise(edges)]
         short = len(data) < _SHORT_TEXT * len(parts) and len(parts) > 8
         may_join = self.separator and not self.marks_start and not special and not continued.any()
-        if V1 and short and may_join and self.engine.threads == 1:
+        if V1 and short and may_join:
             split = self.split_joined(self.separator.join([b"", *parts]), len(parts))
             if split:
                 ids, at = split

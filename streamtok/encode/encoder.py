@@ -44,8 +44,8 @@ class Encoder:
         single, pair = probe.templates(engine)
         dtype = probe.id_dtype(engine, document, single + pair)
         self._pace = costs.pace(is_byte_level(document))
-        pays_from = self._pace.pays_from
-        self.traits = Traits(dtype, single, pair, frozenset(engine.special_tokens), probe.digest(engine), pays_from)
+        speeds = int(1e9 / self._pace.engine_byte), self._pace.pays_from
+        self.traits = Traits(dtype, single, pair, frozenset(engine.special_tokens), probe.digest(engine), *speeds)
         self._direct = Direct(engine, document, dtype, _DEFAULT_WORK_BYTES)
         self._memo_bytes = 0
         self._governor: Governor | None = None
@@ -87,12 +87,11 @@ class Encoder:
         twin._direct, twin._governor, twin._memo_bytes = copy(self._direct), None, 0
         return twin
 
-    def configure(self, *, threads: int, work_bytes: int, memo_bytes: int, memo_code: bytes | None = None) -> None:
+    def configure(self, *, work_bytes: int, memo_bytes: int, memo_code: bytes | None = None) -> None:
         """`work_bytes` bounds what `encode` takes beyond its input and output; `memo_bytes` is 0 for no memo.
 
         `memo_code`, from `costs.machine_code()`, spares this process compiling where nothing can be cached.
         """
-        self.engine.threads = threads
         self._direct.work_bytes = work_bytes
         if memo_bytes == self._memo_bytes:
             return

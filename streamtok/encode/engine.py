@@ -18,19 +18,17 @@ from streamtok.errors import UsageError
 from streamtok.ragged import Array, Ragged
 
 _library: Any = tokenizers  # the two lines have different stubs
+_PARALLELISM = "TOKENIZERS_PARALLELISM"
 V1 = hasattr(tokenizers, "CompiledTokenizer")
 
 
 class Engine:
     """A loaded tokenizer. With `literal`, special-token text is encoded as any other text."""
 
-    def __init__(
-        self, spec: TokenizerSpec, *, literal: bool = False, threads: int = 1, document: dict[str, Any] | None = None
-    ) -> None:
+    def __init__(self, spec: TokenizerSpec, *, literal: bool = False, document: dict[str, Any] | None = None) -> None:
         """Pass `spec.document()` if it is at hand. Several threads may encode at once."""
         self.spec = spec
         self.literal = literal
-        self.threads = threads
         document = document or spec.document()
         if not V1 and document.get("version", "1.0") != "1.0":
             raise UsageError(
@@ -88,7 +86,7 @@ class Engine:
 
     def _encodings(self, inputs: Sequence[Any], special_tokens: bool, literal: bool) -> Any:
         try:
-            with _THREADS.set_to(self.threads):
+            with _THREADS.off():
                 if V1:
                     return self._tokenizer.encode_batch(
                         inputs, add_special_tokens=special_tokens, encode_special_tokens=literal
@@ -101,7 +99,10 @@ class Engine:
 
 
 class _ThreadSetting:
-    """Both lines keep this for the whole process, which may be the caller's. The last call to end puts it back."""
+    """Tasks are what runs side by side, so the engine's own threads are off during a call.
+
+    Both lines keep that setting for the whole process, which may be the caller's. The last call to end puts it back.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -109,10 +110,10 @@ class _ThreadSetting:
         self._undo = ExitStack()
 
     @contextmanager
-    def set_to(self, count: int) -> Iterator[None]:
+    def off(self) -> Iterator[None]:
         with self._lock:
             if not self._calls:
-                self._change(count)
+                self._change()
             self._calls += 1
         try:
             yield
@@ -122,18 +123,16 @@ class _ThreadSetting:
                 if not self._calls:
                     self._undo.close()
 
-    def _change(self, count: int) -> None:
+    def _change(self) -> None:
         if V1:
             self._undo.callback(_library.set_max_threads, _library.get_max_threads())
-            _library.set_max_threads(count)
+            _library.set_max_threads(1)
             return
-        # 0.23 sizes its pool once, when it is first used.
-        for name, value in (("TOKENIZERS_PARALLELISM", str(count > 1).lower()), ("RAYON_NUM_THREADS", str(count))):
-            if name in os.environ:
-                self._undo.callback(os.environ.__setitem__, name, os.environ[name])
-            else:
-                self._undo.callback(os.environ.pop, name, None)
-            os.environ[name] = value
+        if _PARALLELISM in os.environ:
+            self._undo.callback(os.environ.__setitem__, _PARALLELISM, os.environ[_PARALLELISM])
+        else:
+            self._undo.callback(os.environ.pop, _PARALLELISM, None)
+        os.environ[_PARALLELISM] = "false"
 
 
 _THREADS = _ThreadSetting()

@@ -41,7 +41,8 @@ def _download(name: str, files: tuple[str, ...]) -> Path:
     try:
         # The listing tells an absent file from one that could not be fetched; an answer to a download does not.
         info = HfApi().model_info(repo, revision=revision or None, timeout=30)
-        present = {sibling.rfilename for sibling in info.siblings or ()} & set(files)
+        listed = {sibling.rfilename for sibling in info.siblings or ()}
+        present = [file for file in files if file in listed]
         if files[0] not in present:
             raise UsageError(f"{name} has no {files[0]}. Save one with `save_pretrained` and pass its folder.")
         with ThreadPoolExecutor() as pool:
@@ -57,7 +58,7 @@ def _download(name: str, files: tuple[str, ...]) -> Path:
             ) from error
         return _cached(name, files, error)
     folder = Path(paths[0]).parent
-    _remember(folder, revision or "main", set(files) - present)
+    _remember(folder, revision or "main", set(files) - listed)
     return folder
 
 

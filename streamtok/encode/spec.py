@@ -18,7 +18,12 @@ from streamtok.errors import MachineError, UsageError
 ROLES = ("bos", "eos", "pad", "unk", "cls", "sep", "mask")
 _TOKENIZER = "tokenizer.json"
 _CONFIGS = ("tokenizer_config.json", "special_tokens_map.json", "config.json")
-_TEMPLATE = "chat_template.jinja"
+# The keys of `config` for chat templates, each with its name in a list of templates and the file that overrides it.
+_TEMPLATES = {
+    "chat_template": ("default", "chat_template.jinja"),
+    "tool_use_template": ("tool_use", "additional_chat_templates/tool_use.jinja"),
+}
+_NEEDLESS_ESCAPE = re.compile(rb"\\u(?!00[01])")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@.+)?")
 
 
@@ -30,7 +35,7 @@ class TokenizerSpec:
     path: Path
     digest: str
     config: dict[str, Any] = field(hash=False)
-    """`eos_token` and the like as strings, and `chat_template`."""
+    """`eos_token` and the like as strings, and the chat templates."""
     named: dict[str, list[str | int]] = field(hash=False)
     """For each role, every token or id that any side file gives it."""
     load_bytes: tuple[int, int]
@@ -66,7 +71,7 @@ def locate(name: str) -> TokenizerSpec:
     else:
         from streamtok.encode import hub
 
-        path = hub.fetch(name, (_TOKENIZER, *_CONFIGS, _TEMPLATE))
+        path = hub.fetch(name, (_TOKENIZER, *_CONFIGS, *(file for _, file in _TEMPLATES.values())))
     if path.is_dir():
         path /= _TOKENIZER
     if not path.is_file():
@@ -103,6 +108,8 @@ def _digest(document: dict[str, Any]) -> str:
     digest = xxhash.xxh3_128(msgspec.json.encode(document | {"model": None}, order="sorted"))
     for key, value in sorted(document["model"].items()):
         digest.update(key.encode())
+        if isinstance(value, msgspec.Raw) and _NEEDLESS_ESCAPE.search(value):  # as Python's json module saves it
+            value = msgspec.json.decode(value)
         digest.update(value if isinstance(value, msgspec.Raw) else msgspec.json.encode(value))
     return digest.hexdigest()
 
@@ -111,17 +118,19 @@ def _side_files(folder: Path, document: dict[str, Any]) -> tuple[dict[str, Any],
     added = {token["id"]: token["content"] for token in document["added_tokens"]}
     config: dict[str, Any] = {}
     named: dict[str, list[str | int]] = {role: [] for role in ROLES}
-    path = folder / _TEMPLATE
     try:
-        if path.exists():
-            config["chat_template"] = path.read_text(encoding="utf-8")
+        for key, (_, file) in _TEMPLATES.items():
+            if (path := folder / file).exists():
+                config[key] = path.read_text(encoding="utf-8")
         for path in (folder / name for name in _CONFIGS):
             side = json.loads(path.read_bytes()) if path.exists() else {}  # configs hold `Infinity`; msgspec refuses it
             for role, tokens in named.items():
                 said = [side.get(f"{role}_token"), side.get(f"{role}_token_id"), side.get("named_tokens", {}).get(role)]
                 tokens += [added.get(token, token) for token in _tokens(said)]
-            if template := _default_template(side.get("chat_template")):
-                config.setdefault("chat_template", template)
+            for key, (name, _) in _TEMPLATES.items():
+                template = _listed_template(side.get("chat_template"), name) or side.get(key)
+                if template and isinstance(template, str):
+                    config.setdefault(key, template)
     except (OSError, ValueError, AttributeError) as error:
         raise UsageError(f"Cannot read {path}: {error}. Repair or remove it.") from error
     for role, tokens in named.items():
@@ -140,7 +149,6 @@ def _tokens(value: Any) -> list[str | int]:
     return [value] if (isinstance(value, str) and value) or (isinstance(value, int) and value >= 0) else []
 
 
-def _default_template(value: Any) -> Any:
-    if isinstance(value, list):
-        return next((entry.get("template") for entry in value if entry.get("name") == "default"), None)
-    return value
+def _listed_template(value: Any, name: str) -> Any:
+    listed = value if isinstance(value, list) else ()
+    return next((entry.get("template") for entry in listed if entry.get("name") == name), None)

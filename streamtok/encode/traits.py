@@ -17,5 +17,7 @@ class Traits:
     special_ids: frozenset[int]
     probe: str
     """A digest of the ids of probe texts: workers that agree on it encode alike."""
-    memo_pays_from: int | None = None
-    """The bytes of input for one process from which the memo repays its start-up; None if it never does."""
+    engine_rate: int
+    """Rough bytes a second on one core, without the memo."""
+    memo_pays_from: int
+    """The bytes of input for one worker or thread from which the memo repays its start-up."""

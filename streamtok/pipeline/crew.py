@@ -66,13 +66,12 @@ class Crew:
         else:
             hello = self._load(1 if self._run.workers else 0)
 
-        pays_from = hello.traits.memo_pays_from
         self._needs = replace(
             cautious,
             load_bytes=hello.load_bytes,
             tokenizer_bytes=hello.tokenizer_bytes,
-            engine_rate=int(pays_from * 3.5) if pays_from else cautious.engine_rate,
-            memo=_memo_cost(pays_from) if memo_code and pays_from else None,
+            engine_rate=hello.traits.engine_rate,
+            memo=_memo_cost(hello.traits.memo_pays_from) if memo_code else None,
         )
         # Once this process has held a tokenizer it never quite gives that memory back, so it keeps the work.
         plan = self._plan(self._needs, replace(self._run, workers=0) if isinstance(self._hands, Threads) else None)

@@ -18,7 +18,7 @@ from streamtok.encode.traits import Traits
 from streamtok.errors import StreamtokError, TooLargeError
 from streamtok.options import Content
 from streamtok.pipeline import spool
-from streamtok.pipeline.budget import Plan
+from streamtok.pipeline.budget import RECORD_COST, Plan
 from streamtok.pipeline.results import Receipt, Result
 from streamtok.pipeline.tasks import Task, into_tasks
 from streamtok.records import Reading
@@ -27,6 +27,7 @@ from streamtok.rows.recipe import Recipe, make_recipe
 from streamtok.samples import Samples, count_into
 from streamtok.sources import formats
 from streamtok.sources.chunks import Cutting, Parsing
+from streamtok.units import MIB
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -55,7 +56,8 @@ class Worker:
         loaded, peak = max(0, machine.resident_bytes() - before), machine.peak_resident_bytes()
         # An earlier, higher peak of this process hides that of the load.
         load = peak - before if peak > peak_before else sum(spec.load_bytes) // 2
-        self._hello = Hello(self._encoder.traits, recipe, max(load, loaded), loaded)
+        self._deriving_bytes = 16 * MIB + load // 5  # at its peak, finding the cuts inside words
+        self._hello = Hello(self._encoder.traits, recipe, max(load, loaded + self._deriving_bytes), loaded)
 
     def hello(self) -> Hello:
         return self._hello
@@ -70,7 +72,10 @@ class Worker:
     def configure(self, plan: Plan, kept: pa.Schema | None, memo_code: bytes | None) -> None:
         machine.reuse_buffers(plan.task_bytes)
         self._plan, self._parsing = plan, replace(self._parsing, kept=kept)
-        self._encoder.configure(threads=1, work_bytes=plan.work_bytes, memo_bytes=plan.memo_bytes, memo_code=memo_code)
+        self._encoder.configure(work_bytes=plan.work_bytes, memo_bytes=plan.memo_bytes, memo_code=memo_code)
+        if plan.flight_bytes * RECORD_COST < self._deriving_bytes:
+            self.cuts()  # there is room for that only now, before any text is held
+        machine.trim_heap()
 
     def cuts(self) -> Cuts:
         return self._encoder.cuts

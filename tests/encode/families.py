@@ -202,10 +202,10 @@ def wrong_texts(encoder, texts):
     return [text for index, text in enumerate(texts) if ids[index].tolist() != whole(text, special_tokens=False)]
 
 
-def configured(encoder, *, work_bytes=8 << 20, memo_bytes=0, threads=1):
+def configured(encoder, *, work_bytes=8 << 20, memo_bytes=0):
     """The encoder with an empty memo that never rests, however poor its hit rate."""
-    encoder.configure(threads=threads, work_bytes=work_bytes, memo_bytes=0)
-    encoder.configure(threads=threads, work_bytes=work_bytes, memo_bytes=memo_bytes)
+    encoder.configure(work_bytes=work_bytes, memo_bytes=0)
+    encoder.configure(work_bytes=work_bytes, memo_bytes=memo_bytes)
     if memo_bytes:
         encoder._governor._pace = Pace(engine_byte=1, miss=0, memo_byte=0, piece=0)
     return encoder

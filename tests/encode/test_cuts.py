@@ -85,7 +85,7 @@ def test_a_stretch_with_no_cut_is_refused_with_the_memory_that_takes_it():
         with pytest.raises(UncuttableError, match="--memory") as refusal:
             encoder.encode(Ragged.from_strings(texts))
         assert refusal.value.index == 2
-        encoder.configure(threads=1, work_bytes=refusal.value.work_bytes, memo_bytes=memo_bytes)
+        encoder.configure(work_bytes=refusal.value.work_bytes, memo_bytes=memo_bytes)
         assert wrong_texts(encoder, texts) == []
 
 
@@ -99,7 +99,7 @@ def test_a_stretch_with_no_cut_is_refused_with_the_memory_that_takes_it():
 )
 def test_a_tokenizer_that_cannot_be_followed_has_no_cuts(changes, tmp_path):
     encoder = Encoder(locate(families.write(tmp_path, "bytelevel", changes)))
-    encoder.configure(threads=1, work_bytes=8 << 20, memo_bytes=1 << 20)
+    encoder.configure(work_bytes=8 << 20, memo_bytes=1 << 20)
     assert encoder.cuts.find(b"one two three four") is None
     assert wrong_texts(encoder, hard_texts(encoder.spec, 50, seed=7)) == []
 

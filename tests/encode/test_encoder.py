@@ -1,5 +1,7 @@
+import json
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +15,7 @@ from streamtok.encode.spec import locate
 from streamtok.errors import UsageError
 from streamtok.ragged import Ragged
 from tests.encode.families import NAMES, TINY, configured, hard_texts, tiny, write, wrong_texts
+from tests.support import TOKENIZERS
 
 
 def test_batches_equal_the_engine(variant):
@@ -23,8 +26,8 @@ def test_batches_equal_the_engine(variant):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_threads_change_no_id(name):
-    encoder = configured(tiny(name), threads=2, work_bytes=2000 * footprint.work_per_byte())
+def test_small_calls_change_no_id(name):
+    encoder = configured(tiny(name), work_bytes=2000 * footprint.work_per_byte())
     texts = hard_texts(encoder.spec, 500, seed=2)
     assert wrong_texts(encoder, [*texts, " a ".join(texts)]) == []
 
@@ -118,9 +121,8 @@ def test_the_callers_thread_settings_are_left_alone():
         return dict(os.environ), footprint.is_v1() and tokenizers.get_max_threads()
 
     before = settings()
-    for threads in (1, 3):
-        configured(tiny("roberta"), threads=threads).encode(Ragged.from_strings(["a", "b"]))
-        assert settings() == before
+    configured(tiny("roberta")).encode(Ragged.from_strings(["a", "b"]))
+    assert settings() == before
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -140,3 +142,14 @@ print(resident("VmHWM") - before - ids.values.nbytes)
 """
     done = subprocess.run([sys.executable, "-c", code], cwd=TINY.parents[1], capture_output=True, check=True)
     assert int(done.stdout) < 8 << 20
+
+
+def test_a_template_for_tools_is_found_and_saved_with_the_others(tmp_path):
+    folder = shutil.copytree(TOKENIZERS / "bytelevel", tmp_path / "model")
+    listed = [{"name": "tool_use", "template": "tools"}, {"name": "default", "template": "plain"}]
+    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": listed}))
+    assert locate(str(folder)).config == {"chat_template": "plain", "tool_use_template": "tools"}
+    (folder / "additional_chat_templates").mkdir()
+    (folder / "additional_chat_templates/tool_use.jinja").write_text("from a file")
+    locate(str(folder)).save(tmp_path / "copy")
+    assert locate(str(tmp_path / "copy")).config == {"chat_template": "plain", "tool_use_template": "from a file"}

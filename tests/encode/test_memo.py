@@ -121,7 +121,7 @@ def test_keys_are_compared_whole_even_when_every_hash_collides():
 
 def test_the_memo_rests_on_text_that_never_repeats_and_comes_back():
     encoder = Encoder(locate(str(TINY / "llama3")))
-    encoder.configure(threads=1, work_bytes=8 << 20, memo_bytes=1 << 20)
+    encoder.configure(work_bytes=8 << 20, memo_bytes=1 << 20)
     encoder._governor._credit = 0
     for seed in range(12):
         encoder.encode(Ragged.from_strings([noise(1000, seed)]))

@@ -46,7 +46,6 @@ class Governor:
             self._direct.next_cut,
             dtype=self._direct.dtype,
             size=size,
-            part_size=size,
         )
         # The text decides what is checked, so that a failure comes back when the run is repeated.
         chance = xxhash.xxh3_64_intdigest(texts.values[:256].tobytes(), seed=total)
