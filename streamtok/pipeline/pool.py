@@ -160,9 +160,13 @@ class Pool:
             attempt("hello", ())
         except Exception as error:
             failure = error
+            if isinstance(error, WorkerDiedError):  # no input is to blame yet
+                failure = MachineError(
+                    f"workers keep dying as they start ({error}). If the machine is short of memory, lower --memory."
+                )
             with self._lock:
                 if not self._hello.done():
-                    self._hello.set_exception(error)
+                    self._hello.set_exception(failure)
         while job := self._jobs.get():
             try:
                 if failure:

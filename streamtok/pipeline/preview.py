@@ -16,6 +16,7 @@ from streamtok.pipeline.crew import Crew
 from streamtok.pipeline.flow import Flow
 from streamtok.pipeline.job import Job, match_dataset
 from streamtok.pipeline.ledger import Ledger
+from streamtok.pipeline.parts.planning import read_plan, unmerged
 from streamtok.pipeline.workload import measure
 from streamtok.records import Reading
 from streamtok.report import Report
@@ -37,6 +38,9 @@ def preview(job: Job, out: Path, report: Report) -> None:
     content = job.content
     refuse_foreign(out)
     manifest = find_manifest(out)
+    in_parts = job.run.part or job.run.ray or job.run.ray_address
+    if manifest and not in_parts and (plan := read_plan(out)) and plan.runs == manifest.state.runs:
+        raise unmerged(out, plan)
     spec, continues = match_dataset(job, out, manifest)
     listing = list_inputs(job, out, manifest if continues else None)
     if manifest and continues:

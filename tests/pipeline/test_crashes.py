@@ -18,6 +18,7 @@ import zstandard
 
 import streamtok
 from streamtok.pipeline import child, wire
+from streamtok.pipeline.pool import _Remote
 from streamtok.sources import delimited
 from streamtok.store.manifest import read_manifest
 from tests.support import COMMAND, column, ids_of, run, shard_bytes, texts, tokenizer, write_jsonl
@@ -268,6 +269,13 @@ def leak_with_each_reply(connection):
 
     wire.send = leak_and_send
     child.serve(connection)
+
+
+def test_workers_that_die_as_they_start_end_the_run_with_the_signal(tmp_path, monkeypatch):
+    load = _Remote.load
+    monkeypatch.setattr(_Remote, "load", lambda remote: (remote.kill(), load(remote)))
+    with pytest.raises(streamtok.MachineError, match=r"keep dying as they start \(SIGKILL\)"):
+        streamtok.convert(iter(["one"]), tmp_path / "out", tokenizer=tokenizer(), workers=1)
 
 
 def test_a_worker_that_grows_is_replaced(tmp_path, monkeypatch):

@@ -290,6 +290,13 @@ def test_a_rotation_after_the_plan_gives_no_part_the_file_of_another(tmp_path):
         convert(tmp_path / "in", tmp_path / "out", part=(1, 2))
 
 
+def test_a_dry_run_is_refused_like_a_run_while_parts_are_out(tmp_path, corpus):
+    convert(corpus, tmp_path / "out", part=(0, 2))
+    with pytest.raises(streamtok.MismatchError, match="being converted in 2 parts"):
+        convert(corpus, tmp_path / "out", dry_run=True)
+    assert convert(corpus, tmp_path / "out", dry_run=True, part=(1, 2)).preview
+
+
 def test_all_parts_must_be_of_one_job(tmp_path, corpus):
     out = tmp_path / "out"
     convert(corpus, out, part="0/2")

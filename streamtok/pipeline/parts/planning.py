@@ -146,11 +146,14 @@ def remove_plan(out: Path) -> None:
 
 def refuse_unmerged(store: Store) -> None:
     if plan := open_plan(store):
-        out = store.folder
-        raise MismatchError(
-            f"{out} is being converted in {plan.count} parts. Finish them (--part I/{plan.count}, or --ray) and run "
-            f"`streamtok merge {out}`; or {way_out(out)}."
-        )
+        raise unmerged(store.folder, plan)
+
+
+def unmerged(out: Path, plan: PartsPlan) -> MismatchError:
+    return MismatchError(
+        f"{out} is being converted in {plan.count} parts. Finish them (--part I/{plan.count}, or --ray) and run "
+        f"`streamtok merge {out}`; or {way_out(out)}."
+    )
 
 
 def join_plan(job: Job, store: Store) -> PartsPlan | None:
