@@ -268,6 +268,23 @@ def test_the_models_own_template_is_used_and_is_part_of_the_fingerprint(tmp_path
         streamtok.convert([tmp_path / "in.jsonl"], tmp_path / "out", tokenizer=model, chat=True)
 
 
+@pytest.mark.parametrize("saved_as", ["list", "files"])
+def test_a_models_template_for_tools_is_used_where_a_record_has_tools(tmp_path, saved_as):
+    model = shutil.copytree(path_of("llama3"), tmp_path / "model")
+    if saved_as == "list":
+        config = json.loads((model / "tokenizer_config.json").read_text())
+        named = [{"name": "default", "template": BRACKETED}, {"name": "tool_use", "template": PROMPTING}]
+        (model / "tokenizer_config.json").write_text(json.dumps(config | {"chat_template": named}))
+    else:
+        (model / "chat_template.jinja").write_text(BRACKETED)
+        (model / "additional_chat_templates").mkdir()
+        (model / "additional_chat_templates/tool_use.jinja").write_text(PROMPTING)
+    records = [{"messages": talk("a", "b")}, {"messages": talk("a", "b"), "tools": [{"name": "f"}]}]
+    rows, _ = converted(tmp_path, records, model, chat=True, workers=1)
+    assert list(map(trained, rows)) == [[" b<|end_of_text|>"], ["b" + EOT]]
+    assert streamtok.verify(tmp_path / "out", against_source=2).compared == 2
+
+
 def test_a_template_that_is_broken_or_needs_a_token_that_nothing_names_is_refused(tmp_path):
     with pytest.raises(UsageError, match="not valid Jinja at line 2"):
         chat(tmp_path, [talk("a", "b")], "\n{% for %}")
