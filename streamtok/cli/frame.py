@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -80,6 +81,9 @@ class _Signalled(KeyboardInterrupt):
 
 
 def run_and_exit(command: click.Command) -> NoReturn:
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # a daemon may start us with it closed
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: PTH123, SIM115
     stopped_by: list[int] = []
 
     def stop(number: int, _: object) -> None:
@@ -100,6 +104,7 @@ def run_and_exit(command: click.Command) -> NoReturn:
     except (click.Abort, KeyboardInterrupt) as error:
         status = 128 + (stopped_by or [signal.SIGINT])[0]
         remedy = " The same command continues." if sys.argv[1:2] in (["convert"], ["merge"]) else ""
+        remedy = " Without --overwrite, the same command continues." if remedy and "--overwrite" in sys.argv else remedy
         _fail(f"interrupted.{remedy}", status, getattr(error.__cause__, "report", None))
     except StreamtokError as error:
         status = _fail(str(error), error.exit_code, error.report)

@@ -27,7 +27,7 @@ class Direct:
         self.work_bytes = work_bytes
         self.model = footprint.model_type(document["model"])
         self._outline = document | {"model": {"type": self.model}}
-        self._derived: dict[bool, Cuts] = {}  # copies share this and its lock
+        self.derived: dict[bool, Cuts] = {}  # copies share this and its lock
         self._deriving = threading.Lock()
         self.separator, self.separator_id = _separator(engine, document)
         steps = msgspec.json.encode([document.get("pre_tokenizer"), document.get("piece_normalizer")])
@@ -45,16 +45,16 @@ class Direct:
 
     @property
     def cuts_at_hand(self) -> Cuts:
-        return self._derived.get(True) or self.common_cuts
+        return self.derived.get(True) or self.common_cuts
 
     def derive(self, *, deep: bool, document: dict[str, Any] | None = None) -> Cuts:
         with self._deriving:
-            if deep not in self._derived:
+            if deep not in self.derived:
                 from streamtok.encode.proof.derive import derive
 
                 document = document or (self.engine.spec.document() if deep else self._outline)
-                self._derived[deep] = derive(document, deep=deep)
-            return self._derived[deep]
+                self.derived[deep] = derive(document, deep=deep)
+            return self.derived[deep]
 
     @property
     def largest_stretch(self) -> int:

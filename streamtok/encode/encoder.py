@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -36,17 +37,29 @@ class Encoded(NamedTuple):
     """Whether each text gave a control id although it was to be taken literally."""
 
 
+def _prepare_memo(document: dict[str, Any], code: bytes | None) -> dict[bool, Cuts]:
+    if code is None:
+        return {}
+    from streamtok.encode.memo.assembly import prepare
+
+    return prepare(document, code)
+
+
 class Encoder:
-    def __init__(self, spec: TokenizerSpec, *, literal: bool = False) -> None:
+    def __init__(self, spec: TokenizerSpec, *, literal: bool = False, memo_code: bytes | None = None) -> None:
+        """With `memo_code`, a second core prepares for the memo while the engine loads, which takes more memory."""
         self.spec = spec
         document = spec.document()
-        self.engine = engine = Engine(spec, literal=literal, document=document)
+        with ThreadPoolExecutor(1) as helper:
+            derived = helper.submit(_prepare_memo, document, memo_code)
+            self.engine = engine = Engine(spec, literal=literal, document=document)
         single, pair = probe.templates(engine)
         dtype = probe.id_dtype(engine, document, single + pair)
         self._pace = costs.pace(is_byte_level(document))
         speeds = int(1e9 / self._pace.engine_byte), self._pace.pays_from
         self.traits = Traits(dtype, single, pair, frozenset(engine.special_tokens), probe.digest(engine), *speeds)
         self._direct = Direct(engine, document, dtype, _DEFAULT_WORK_BYTES)
+        self._direct.derived |= derived.result()
         self._memo_bytes = 0
         self._governor: Governor | None = None
         self._special_text = TokenFinder(engine.special_tokens.values())

@@ -5,6 +5,7 @@ The client weighs over 20 MiB and cannot be unloaded, so it runs in a child proc
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -84,5 +85,7 @@ def _cached(name: str, files: tuple[str, ...], cause: Exception) -> Path:
     if isinstance(found[0], str) and None not in found:
         return Path(found[0]).parent
     folder = f" ({Path(found[0]).parent} holds part of it)" if isinstance(found[0], str) else ""
+    if isinstance(cause, OSError) and cause.errno in (errno.EACCES, errno.EROFS):
+        raise MachineError(f"Could not keep tokenizer {name}: {cause}. Set HF_HOME to a writable folder.")
     reason = str(cause).partition("\n")[0] or type(cause).__name__
     raise MachineError(f"Could not fetch tokenizer {name}: {reason}. Check the network, or pass a folder{folder}.")

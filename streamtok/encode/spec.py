@@ -23,7 +23,6 @@ _TEMPLATES = {
     "chat_template": ("default", "chat_template.jinja"),
     "tool_use_template": ("tool_use", "additional_chat_templates/tool_use.jinja"),
 }
-_NEEDLESS_ESCAPE = re.compile(rb"\\u(?!00[01])")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@.+)?")
 
 
@@ -40,11 +39,12 @@ class TokenizerSpec:
     """For each role, every token or id that any side file gives it."""
     load_bytes: tuple[int, int]
     """A low and a high estimate of the peak memory that loading takes."""
+    file_hash: int = field(default=0, compare=False)
 
     def document(self) -> dict[str, Any]:
         """The effective tokenizer, with its vocabulary and merges left as `msgspec.Raw`."""
-        document = _read(self.path)
-        if _digest(document) != self.digest:
+        document, file_hash = _read(self.path)
+        if file_hash != self.file_hash and _digest(document) != self.digest:
             raise MachineError(f"{self.path} changed while it was in use. Run the command again.")
         return document
 
@@ -76,14 +76,17 @@ def locate(name: str) -> TokenizerSpec:
         path /= _TOKENIZER
     if not path.is_file():
         raise UsageError(f"No tokenizer at {path}. Pass a hub name, a tokenizer.json or a folder that holds one.")
-    document = _read(path)
+    document, file_hash = _read(path)
     config, named = _side_files(path.parent, document)
-    return TokenizerSpec(name, path, _digest(document), config, named, footprint.load_bytes(document["model"]))
+    return TokenizerSpec(
+        name, path, _digest(document), config, named, footprint.load_bytes(document["model"]), file_hash
+    )
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> tuple[dict[str, Any], int]:
     try:
-        parts = msgspec.json.decode(msgspec.json.format(path.read_bytes(), indent=-1), type=dict[str, msgspec.Raw])
+        data = msgspec.json.format(path.read_bytes(), indent=-1)
+        parts = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
         model = msgspec.json.decode(parts.pop("model"), type=dict[str, msgspec.Raw])
         document = {key: msgspec.json.decode(value) for key, value in parts.items()}
         tables = {"vocab": model.pop("vocab")} | ({"merges": model.pop("merges")} if "merges" in model else {})
@@ -101,14 +104,14 @@ def _read(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not a tokenizer.json: {cause}. Pass one that `tokenizers` saved.") from error
     if document["model"].get("dropout"):
         raise UsageError(f'{path} uses BPE dropout, which gives other ids on every run. Set "dropout" to null in it.')
-    return document
+    return document, xxhash.xxh3_64_intdigest(data)
 
 
 def _digest(document: dict[str, Any]) -> str:
     digest = xxhash.xxh3_128(msgspec.json.encode(document | {"model": None}, order="sorted"))
     for key, value in sorted(document["model"].items()):
         digest.update(key.encode())
-        if isinstance(value, msgspec.Raw) and _NEEDLESS_ESCAPE.search(value):  # as Python's json module saves it
+        if isinstance(value, msgspec.Raw) and bytes(value).isascii():  # perhaps escaped, as Python's json saves it
             value = msgspec.json.decode(value)
         digest.update(value if isinstance(value, msgspec.Raw) else msgspec.json.encode(value))
     return digest.hexdigest()

@@ -145,7 +145,8 @@ def _parent_rate(plan: Plan, needs: Needs) -> float:
 
 
 def _encoding_rate(plan: Plan, needs: Needs) -> float:
-    cores = plan.workers or sum(needs.thread_gain**index for index in range(plan.threads))
+    threads: float = sum(needs.thread_gain**index for index in range(plan.threads))
+    cores = plan.workers or threads
     rate = needs.most_rate if plan.memo_bytes else min(needs.engine_rate, 0.8 * needs.most_rate)
     return cores / (1 / rate + _TASK_SECONDS / plan.task_bytes)
 
@@ -186,7 +187,9 @@ def _divide(budget: int, needs: Needs, shape: _Shape, flight_bytes: int) -> Plan
         worker_reader = 0
     spare -= workers * worker_reader
     if memo:
-        more = min(memo.most_table_bytes - memo_bytes, spare * 7 // 8 // encoders)
+        # Fresh pages take time too, so the table is no larger than the text and the vocabulary call for.
+        useful = min(memo.most_table_bytes, max(needs.input_bytes // encoders // 6, needs.load_bytes // 4))
+        more = min(max(useful - memo_bytes, 0), spare * 7 // 8 // encoders)
         memo_bytes, spare = memo_bytes + more, spare - encoders * more
         memo_total = memo.private_bytes + memo_bytes
     flight_bytes += spare // 2 // RECORD_COST

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _ROW_TOKEN_BYTES = 4
 # Compiling the memo is done once for each installation, so a job need repay only this share of it.
 _COMPILING_SHARE = 0.2
+_PREPARING_BYTES = 224 * MIB  # beside the tokenizer, a budget that can prepare the memo while that loads
 
 
 class Crew:
@@ -59,10 +60,13 @@ class Crew:
             raise self._refusal()
         memo_code = self._memo_code(hopeful)
         likely = replace(cautious, load_bytes=(low + high) // 2, tokenizer_bytes=(low + high) // 4)
-        likely_plan = self._plan(replace(likely, memo=_memo_cost(0) if memo_code else None))
+        likely_plan = self._plan(replace(likely, memo=_memo_cost(cautious.engine_rate // 8) if memo_code else None))
         if likely_plan and likely_plan.workers:
             sure_plan = self._plan(replace(likely, load_bytes=high))
             hello = self._load(max(1, min(likely_plan.workers, sure_plan.workers if sure_plan else 0)))
+        elif likely_plan and likely_plan.memo_bytes and likely_plan.budget >= 3 * high // 2 + _PREPARING_BYTES:
+            self._hands = Threads(self._spec, self._content, memo_code)
+            hello = self._hands.hello()
         else:
             hello = self._load(1 if self._run.workers else 0)
 

@@ -19,10 +19,10 @@ class Threads:
 
     replaced = 0
 
-    def __init__(self, spec: TokenizerSpec, content: Content) -> None:
+    def __init__(self, spec: TokenizerSpec, content: Content, memo_code: bytes | None = None) -> None:
         from streamtok.pipeline.worker import Worker
 
-        self._first = Worker(spec, content)
+        self._first = Worker(spec, content, memo_code)
         self._idle: SimpleQueue[Worker] = SimpleQueue()
         self._executor: ThreadPoolExecutor | None = None
 

@@ -44,11 +44,11 @@ class Hello:
 
 
 class Worker:
-    def __init__(self, spec: TokenizerSpec, content: Content) -> None:
+    def __init__(self, spec: TokenizerSpec, content: Content, memo_code: bytes | None = None) -> None:
         from streamtok.encode.encoder import Encoder
 
         before, peak_before = machine.resident_bytes(), machine.peak_resident_bytes()
-        self._encoder = Encoder(spec, literal=content.special_text == "literal")
+        self._encoder = Encoder(spec, literal=content.special_text == "literal", memo_code=memo_code)
         recipe = make_recipe(content, self._encoder)
         self._maker = RowMaker(recipe, self._encoder)
         self._parsing = Parsing(content)

@@ -114,6 +114,8 @@ def kind_of(value: Any) -> str:
 
 
 def _missing(record: dict[str, Any], option: str, path: str) -> str:
+    if option == "--field" and any(isinstance(record.get(name), list) for name in ("messages", "conversations")):
+        return f'no field "{path}", but a conversation. Pass --chat'
     texts = sorted((name for name in record if isinstance(record[name], str)), key=lambda name: -len(record[name]))
     return no_such_field(option, path, record, texts)
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import codecs
 import json
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import msgspec
@@ -25,6 +25,7 @@ from streamtok.units import KIB
 
 DEEPEST = 200  # levels of nesting: fixed, so that the room left on Python's stack does not decide
 SHORTCUT_BYTES = 8 * KIB
+_SHAPE_BYTES, _SHAPE_FIELDS = 512 * KIB, 16  # of a first record that is taken as the pattern for the others
 
 _TOO_DEEP = f"the JSON is nested more than {DEEPEST} levels deep. Mend the record"
 _IS_SPACE = np.bincount(list(b" \t\r\n"), minlength=256).astype(bool)
@@ -109,26 +110,29 @@ def _clean_texts(view: Array, starts: Array, ends: Array, paths: tuple[str, ...]
     # Arrow ignores our bounds. If each value starts and ends an object, and the counts agree, each holds exactly one.
     if not ((view[starts] == ord("{")) & (view[ends - 1] == ord("}"))).all():
         return None
-    try:
-        _check_syntax(view.data)  # in a field that it ignores, Arrow takes any word that starts with n for null
-        table = pyarrow.json.read_json(
-            pa.BufferReader(pa.py_buffer(view)),
-            read_options=pyarrow.json.ReadOptions(use_threads=False, block_size=len(view) + 1),
-            parse_options=_parse_options(paths),
-            memory_pool=POOL,
-        )
-    except (pa.ArrowException, msgspec.MsgspecError, OverflowError, UnicodeError, RecursionError):
-        return None
-    if table.num_rows != len(starts) or len(batches := table.to_batches()) != 1 or not is_utf8(view.data):
+    names = _text_names(view[starts[0] : ends[0]], paths)
+    batch = _read(view, _parse_options(names, "error"), len(starts)) if names else None
+    # Arrow checks all of a string. It does not look closely at what it ignores, and takes any n-word for null.
+    only_strings = batch is not None and not any(column.null_count for column in batch.columns)
+    if not only_strings:
+        try:
+            _check_syntax(view.data)
+        except (msgspec.MsgspecError, UnicodeError, RecursionError):
+            return None
+    if batch is None:
+        batch = _read(view, _parse_options(paths, "ignore"), len(starts))
+    if batch is None or not (_arrow_checks_utf8() or is_utf8(view.data)):
         return None
     texts: list[Ragged] = []
     for path in paths:
-        column = batches[0].to_struct_array()
+        column = batch.to_struct_array()
         for name in path.split("."):
             column = column.field(name)
             if column.null_count:
                 return None
         texts.append(ragged_values(column))
+    if only_strings:
+        return texts
     # Only a record with many brackets besides those of its text can be too deep.
     roomy = np.flatnonzero(ends - starts - texts[0].lengths > 2 * DEEPEST).tolist()
     if len(roomy) > 16 and _openers(view) - _openers(texts[0].values) - len(starts) < DEEPEST:
@@ -142,6 +146,32 @@ def _clean_texts(view: Array, starts: Array, ends: Array, paths: tuple[str, ...]
     return texts
 
 
+def _text_names(record: Array, paths: tuple[str, ...]) -> tuple[str, ...]:
+    """The fields of a record that holds nothing but a few strings, ours among them; otherwise none."""
+    value: Any = _decode(record.data) if len(record) <= _SHAPE_BYTES else None
+    plain = type(value) is dict and all(type(text) is str and "." not in name for name, text in value.items())
+    return tuple(value) if plain and len(value) <= _SHAPE_FIELDS and value.keys() >= set(paths) else ()
+
+
+def _read(view: Array, options: pyarrow.json.ParseOptions, count: int) -> pa.RecordBatch | None:
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(pa.py_buffer(view)),
+            read_options=pyarrow.json.ReadOptions(use_threads=False, block_size=len(view) + 1),
+            parse_options=options,
+            memory_pool=POOL,
+        )
+    except (pa.ArrowException, OverflowError):
+        return None
+    return batches[0] if table.num_rows == count and len(batches := table.to_batches()) == 1 else None
+
+
+@cache
+def _arrow_checks_utf8() -> bool:
+    """Newer versions do."""
+    return _read(np.frombuffer(b'{"a": "", "b": "\xff"}', np.uint8), _parse_options(("a",), "ignore"), 1) is None
+
+
 def _opens(view: Array) -> Array:
     return np.asarray(view | 0x20 == ord("{"))  # "[" differs in that bit alone
 
@@ -150,12 +180,12 @@ def _openers(view: Array) -> int:
     return int(np.count_nonzero(_opens(view)))
 
 
-@cache
-def _parse_options(paths: tuple[str, ...]) -> pyarrow.json.ParseOptions:
+@lru_cache(64)
+def _parse_options(paths: tuple[str, ...], other_fields: str) -> pyarrow.json.ParseOptions:
     schemas = []
     for path in paths:
         kind = pa.string()
         for name in reversed(path.split(".")):
             kind = pa.struct([(name, kind)])
         schemas.append(pa.schema(kind))
-    return pyarrow.json.ParseOptions(explicit_schema=pa.unify_schemas(schemas), unexpected_field_behavior="ignore")
+    return pyarrow.json.ParseOptions(explicit_schema=pa.unify_schemas(schemas), unexpected_field_behavior=other_fields)

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 import msgspec
+from xxhash import xxh3_64
 
 from streamtok import digest
 from streamtok.errors import MismatchError
@@ -68,6 +69,14 @@ def open_store(folder: Path) -> Iterator[Store]:
                 shutil.rmtree(folder / META, ignore_errors=True)
                 with suppress(OSError):
                     made[-1].rmdir()
+
+
+def _carry_checksum(rows_path: Path, held: bytes) -> bytes:
+    checksum = xxh3_64(held)
+    with rows_path.open("rb") as rows:
+        while piece := rows.read(digest.BLOCK):
+            checksum.update(piece)
+    return checksum.digest()
 
 
 class Store:
@@ -183,21 +192,17 @@ class Store:
             for batch in rows:
                 writer.write_batch(batch)
         durable.sync(rows_path)
-        durable.write(held_path, [held])
+        durable.write(held_path, [_carry_checksum(rows_path, held), held])
         return number
 
     def read_carry(self, number: int) -> tuple[Iterator[pa.RecordBatch], bytes]:
         import pyarrow as pa
 
         rows_path, held_path = self._carry_paths(number)
-
-        def rows() -> Iterator[pa.RecordBatch]:
-            try:
-                yield from pa.ipc.open_stream(pa.OSFile(bytes(rows_path)))
-            except pa.ArrowInvalid as error:
-                raise damaged(rows_path, error) from None
-
-        return rows(), held_path.read_bytes()
+        stored = held_path.read_bytes()
+        if stored[:8] != _carry_checksum(rows_path, stored[8:]):
+            raise damaged(rows_path, f"it and {held_path.name} do not match their checksum")
+        return iter(pa.ipc.open_stream(pa.OSFile(bytes(rows_path)))), stored[8:]
 
     def write_plan(self, names: Iterable[str]) -> int:
         number = self.manifest.state.plan + 1

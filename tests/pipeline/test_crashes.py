@@ -345,3 +345,15 @@ def test_unchecked_shards_are_withdrawn_if_their_archive_is_replaced(tmp_path):
     (tmp_path / "in/b.jsonl.zst").write_bytes(zstandard.compress(b'{"text": "mended"}\n'))
     streamtok.convert(tmp_path / "in", out, **options)
     assert column(out) == [ids_of(text) for text in [*texts(100, 1), "mended"]]
+
+
+def test_a_flipped_byte_in_what_a_commit_carried_never_reaches_a_shard(tmp_path):
+    corpus, out = make_corpus(tmp_path / "in", 60), tmp_path / "out"
+    with pytest.raises(streamtok.TryAgainError):
+        streamtok.convert(corpus, out, max_time=0, **OPTIONS)
+    carry = next(out.glob("_streamtok/carry-*.rows"))
+    data = bytearray(carry.read_bytes())
+    data[len(data) // 2] ^= 1
+    carry.write_bytes(data)
+    with pytest.raises(streamtok.InputError, match="is damaged"):
+        streamtok.convert(corpus, out, **OPTIONS)

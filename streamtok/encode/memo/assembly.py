@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
+from streamtok.encode.cuts import Cuts
 from streamtok.encode.direct import Direct
 from streamtok.encode.footprint import MIB, model_type
 from streamtok.encode.memo.misses import FromEngine, FromParts
@@ -11,22 +13,38 @@ from streamtok.encode.memo.native import loops
 from streamtok.encode.memo.table import Memo
 from streamtok.encode.memo.ties import Ties, within_words
 from streamtok.encode.proof import whole_words
+from streamtok.encode.proof.derive import derive
 from streamtok.encode.proof.joins import is_byte_level
 
 _TIES_PER_BYTE = 3  # what `Ties` takes, for each byte of the vocabulary's JSON
 _TIES_ALLOWED = 4 * MIB  # counted in the memo's fixed cost; the rest comes out of the table
 
 
+def prepare(document: dict[str, Any], code: bytes) -> dict[bool, Cuts]:
+    """The part of `assemble` that needs no engine, for another core to do while that loads: `Direct.derived`."""
+    loops(code)
+    deep = _cuts_bpe_words(document) or model_type(document["model"]) == "Unigram"
+    return {deep: derive(document, deep=deep)}
+
+
+def _takes_whole_tokens(document: dict[str, Any]) -> bool:
+    return bool(document["model"].get("ignore_merges")) and is_byte_level(document) and not document.get("normalizer")
+
+
+def _cuts_bpe_words(document: dict[str, Any]) -> bool:
+    model = document["model"]
+    return (model_type(model) == "BPE" and not model.get("ignore_merges")) or _takes_whole_tokens(document)
+
+
 def assemble(direct: Direct, size: int, code: bytes | None) -> tuple[Memo, list[FromEngine]] | None:
     """The memo, and each part of it that calls the engine. None for a tokenizer without cuts."""
     document = direct.engine.spec.document()
     model = document["model"]
-    whole_tokens = bool(model.get("ignore_merges")) and is_byte_level(document) and not document.get("normalizer")
+    whole_tokens = _takes_whole_tokens(document)
     left_over = size - max(len(model["vocab"]) * _TIES_PER_BYTE - _TIES_ALLOWED, 0)
     unigram = model_type(model) == "Unigram" and not model.get("byte_fallback")
     in_parts = unigram and bool(direct.separator) and left_over * 2 >= size
-    merges = model_type(model) == "BPE" and not model.get("ignore_merges")
-    cuts = direct.derive(deep=merges or whole_tokens or in_parts, document=document)
+    cuts = direct.derive(deep=_cuts_bpe_words(document) or in_parts, document=document)
     if not cuts.exist:
         return None
     loops(code)
