@@ -118,8 +118,10 @@ def choose_plan(needs: Needs, machine: Machine, run: Run) -> Plan | None:
 def least_budget(needs: Needs, cores: int, run: Run, suffices: Callable[[Plan], bool] = lambda _: True) -> int:
     """A budget whose plan suffices, with a margin for the next run measuring a little differently."""
     budget = 64 * MIB
-    margins = (0, -3 * MIB, 3 * MIB)
-    while not all((plan := plan_within(budget + more, needs, cores, run)) and suffices(plan) for more in margins):
+    while not all(
+        (plan := plan_within(budget + step * budget // 64, needs, cores, run)) and suffices(plan)
+        for step in (0, -2, -1, 1, 2)
+    ):
         budget += max(1, budget // (256 * MIB)) * 16 * MIB
     return budget
 

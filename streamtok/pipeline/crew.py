@@ -67,6 +67,7 @@ class Crew:
         elif likely_plan and likely_plan.memo_bytes and likely_plan.budget >= 3 * high // 2 + _PREPARING_BYTES:
             self._hands = Threads(self._spec, self._content, memo_code)
             hello = self._hands.hello()
+            hello = replace(hello, tokenizer_bytes=max(0, hello.tokenizer_bytes - costs.SHARED_BYTES))
         else:
             hello = self._load(1 if self._run.workers else 0)
 
@@ -103,7 +104,10 @@ class Crew:
         return self._hands.submit(method, *arguments)
 
     def budget_for(self, suffices: Callable[[Plan], bool]) -> str:
-        return format_budget(least_budget(self._needs, self._machine.cores, self._run, suffices))
+        """A larger budget may well compile the memo, and spend itself on that."""
+        memos = (None, self._needs.memo or _memo_cost(self._needs.engine_rate // 8))
+        variants = (replace(self._needs, memo=memo) for memo in memos)
+        return format_budget(max(least_budget(needs, self._machine.cores, self._run, suffices) for needs in variants))
 
     def _plan(self, needs: Needs, run: Run | None = None) -> Plan | None:
         return choose_plan(needs, self._machine, run or self._run)

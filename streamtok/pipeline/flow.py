@@ -113,7 +113,7 @@ class Flow:
 
         try:
             for whole, group in groupby(readings, goes_whole):
-                yield from group if whole else into_tasks(chunks(group), self._plan.task_bytes)
+                yield from group if whole else into_tasks(chunks(group), self._plan.task_bytes)  # noqa: B031
         except (StreamtokError, OSError) as error:
             failed: Future[Any] = Future()
             failed.set_exception(error)

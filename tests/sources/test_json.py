@@ -119,6 +119,20 @@ def test_the_shortcut_accepts_the_same_lines(tmp_path, monkeypatch):
         assert fast == texts_in(path), path.read_bytes()
 
 
+def test_the_shortcut_for_records_of_strings_accepts_the_same_lines(tmp_path, monkeypatch):
+    rng = random.Random(3)
+    path = tmp_path / "a.jsonl"
+    words = [b"nope", b"null", b"tru", b"01", b'"a" "b"', b"[]"]
+    for turn in range(700):
+        lines = jsonl([{"other": random_value(rng, 3), "text": random_value(rng, 3)} for _ in range(2)])
+        lines = mutated(rng, lines) if turn >= len(words) else b'{"other": %s, "text": ""}' % words[turn]
+        put(path, b'{"other": "", "text": ""}\n' + lines)
+        monkeypatch.setattr(json_records, "SHORTCUT_BYTES", 0)
+        fast = texts_in(path)
+        monkeypatch.setattr(json_records, "SHORTCUT_BYTES", 1 << 30)
+        assert fast == texts_in(path), path.read_bytes()
+
+
 def outcome(path, **options):
     try:
         return texts_in(path, **options)
