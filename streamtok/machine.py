@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import mmap
 import os
 import resource
 import sys
@@ -85,6 +86,15 @@ def trim_heap() -> None:
     """Give freed memory back to the system, where the C library can."""
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def release_library(name: str) -> None:
+    """Unmap the pages of a library that has done its work. Unchanged ones only: they come back if it is used again."""
+    with suppress(AttributeError):
+        for mapped in psutil.Process().memory_maps(grouped=False):
+            if name in mapped.path and "w" not in mapped.perms and not (mapped.anonymous or mapped.swap):
+                start, end = (int(address, 16) for address in mapped.addr.split("-"))
+                ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
 
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8

@@ -11,8 +11,8 @@ __all__ = ["Pace", "is_compiled", "machine_code", "pace"]
 
 PRIVATE_BYTES = 20 * MIB
 """What the memo adds to each process, beside its table."""
-SHARED_BYTES = 48 * MIB
-"""The pages of LLVM's library that loading the loops touches. All processes share them."""
+SHARED_BYTES = 8 * MIB
+"""What stays of LLVM once the loops are loaded. Loading takes 40 MiB more, before the table or any text is held."""
 COMPILE_BYTES = 200 * MIB
 """The peak of the child process that compiles, for a few seconds, when `is_compiled()` is false."""
 COMPILE_SECONDS = 5

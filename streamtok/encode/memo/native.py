@@ -19,6 +19,7 @@ from typing import Any
 
 import xxhash
 
+from streamtok import machine
 from streamtok.encode import child
 from streamtok.encode.memo.layout import SIGNATURES
 from streamtok.errors import MachineError
@@ -68,6 +69,8 @@ class Loops:
         self._linker.finalize_object()
         functions = map(self._function, SIGNATURES)
         self.scan, self.join, self.store, self.patch, self.sweep, self.enter, self.doubt = functions
+
+        machine.release_library("libllvmlite")
 
     def _function(self, name: str) -> Callable[..., int]:
         address = self._linker.get_function_address(SYMBOL_PREFIX + name)
