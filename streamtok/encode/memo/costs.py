@@ -13,7 +13,7 @@ PRIVATE_BYTES = 20 * MIB
 """What the memo adds to each process, beside its table."""
 SHARED_BYTES = 8 * MIB
 """What stays of LLVM once the loops are loaded. Loading takes 40 MiB more, before the table or any text is held."""
-COMPILE_BYTES = 200 * MIB
+COMPILE_BYTES = 192 * MIB
 """The peak of the child process that compiles, for a few seconds, when `is_compiled()` is false."""
 COMPILE_SECONDS = 5
 LEAST_TABLE_BYTES = 4 * MIB
