@@ -132,12 +132,21 @@ class Direct:
                 break
         stretch = best or len(data) - start
         if stretch > max(size, self.largest_stretch):
+            # The longest in this text, so that the budget which the user is told takes all of it.
+            edges = [0, *(edge for found in self.cuts.scan(data[start:]) for edge in _wide_gaps(found))]
+            stretch = int(np.diff([*edges, len(data) - start])[::2].max())
             raise UncuttableError(
                 f"A stretch of {stretch:,} bytes has no place where tokenizer {self.engine.spec.name} "
                 "can safely be cut, and does not fit in memory whole. Raise --memory.",
                 work_bytes=stretch * footprint.work_per_byte(self.model),
             )
         return start + stretch
+
+
+def _wide_gaps(cuts: Array) -> tuple[int, ...]:
+    """The first of these cuts, the two around their widest gap, and the last."""
+    widest = int(np.argmax(np.diff(cuts, append=cuts[-1])))
+    return cuts[0], cuts[widest], cuts[min(widest + 1, len(cuts) - 1)], cuts[-1]
 
 
 def _separator(engine: Engine, document: dict[str, Any]) -> tuple[bytes, int]:

@@ -45,7 +45,10 @@ class Engine:
             else:
                 self._tokenizer.encode_special_tokens = literal
         except Exception as error:  # 0.23 raises nothing narrower
-            raise UsageError(f"tokenizers {tokenizers.__version__} cannot load {spec.path}: {error}.") from error
+            remedy = " Version 0.23 may: pip install 'tokenizers<1'" if V1 else ""
+            raise UsageError(
+                f"tokenizers {tokenizers.__version__} cannot load {spec.path}: {error}.{remedy}"
+            ) from error
         added = self._tokenizer.added_tokens if V1 else self._tokenizer.get_added_tokens_decoder()
         self.special_tokens: dict[int, str] = {id_: token.content for id_, token in added.items() if token.special}
 

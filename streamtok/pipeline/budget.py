@@ -77,6 +77,11 @@ class Plan:
     def encoders(self) -> int:
         return self.workers or self.threads
 
+    @property
+    def stretch_bytes(self) -> int:
+        """`work_bytes` for a task that is converted alone, while the others in flight hold only their results."""
+        return self.work_bytes * self.threads + self.flight_bytes * (RECORD_COST - 2)
+
 
 class _Shape(NamedTuple):
     workers: int

@@ -39,6 +39,7 @@ class _Flying(NamedTuple):
     future: Future[Any]
     reading: Reading  # where it begins
     size: int
+    task: Task | None = None
     spooled: bool = False
 
 
@@ -121,17 +122,21 @@ class Flow:
 
     def _launch(self, work: Task | Reading, size: int) -> _Flying:
         if isinstance(work, Reading):
-            return _Flying(self._crew.submit("spool_file", work, self._spool_path(work)), work, size, True)
+            return _Flying(self._crew.submit("spool_file", work, self._spool_path(work)), work, size, spooled=True)
         for chunk in work if self._plan.workers else ():
             if isinstance(chunk.payload, bytes):  # it arrives as bytes, without a copy into and out of the pickle
                 chunk.payload = PickleBuffer(chunk.payload)
-        return _Flying(self._crew.submit("process", work), work[0].reading, size)
+        return _Flying(self._crew.submit("process", work), work[0].reading, size, work)
 
     def _land(self, flying: deque[_Flying]) -> Iterator[Result]:
-        future, reading, _, spooled = flying.popleft()
+        future, reading, _, task, spooled = flying.popleft()
         if not spooled:
             with self._explained(reading):
                 result = future.result()
+                if result.lacked_memory:
+                    wait([each.future for each in flying])
+                    result = self._crew.submit("process_alone", task).result()
+            del task
             yield result
             return
         path, finished = self._spool_path(reading), False
@@ -172,7 +177,7 @@ class Flow:
                 ) from None
             size, limit = error.size, error.limit
             remedy = error.remedy or f"Pass --memory {self._crew.budget_for(lambda p: getattr(p, limit) >= size)}"
-            what = f"{error.what} of {format_size(size)}" if size and limit != "work_bytes" else error.what
+            what = f"{error.what} of {format_size(size)}" if size and limit != "stretch_bytes" else error.what
             budget = format_size(self._plan.budget)
             raise BudgetError(f"{place}: {what} does not fit in a budget of {budget}. {remedy}.") from None
 

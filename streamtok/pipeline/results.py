@@ -37,3 +37,7 @@ class Receipt:
 class Result:
     receipts: list[Receipt]
     made: Made
+
+    @property
+    def lacked_memory(self) -> bool:
+        return any(isinstance(reason, TooLargeError) for each in self.receipts for *_, reason in each.problems)

@@ -93,23 +93,36 @@ class Worker:
 
         def results(rest: Reading) -> Iterator[Result]:
             for result in map(self.process, into_tasks(formats.read_chunks(rest, cutting), plan.task_bytes)):
-                if any(not isinstance(reason, str) for each in result.receipts for *_, reason in each.problems):
+                if result.lacked_memory:
                     return
                 yield result
 
         with suppress(StreamtokError):
             spool.fill(path, reading, results)
 
+    def process_alone(self, task: Task) -> Result:
+        """With the other workers idle, a stretch of text with no safe cut can have their memory too."""
+        plan = self._plan
+        work_bytes = max(plan.work_bytes, plan.stretch_bytes - self._beyond_a_task(task))
+        self._encoder.configure(work_bytes=work_bytes, memo_bytes=plan.memo_bytes)
+        try:
+            return self.process(task)
+        finally:
+            self._encoder.configure(work_bytes=plan.work_bytes, memo_bytes=plan.memo_bytes)
+            machine.trim_heap()
+
+    def _beyond_a_task(self, task: Task) -> int:
+        return max(0, sum(chunk.size for chunk in task) - self._plan.task_bytes) * RECORD_COST
+
     def process(self, task: Task) -> Result:
         receipts, parsed = [], []
         for chunk in task:
-            receipt = Receipt(chunk)
+            receipt = Receipt(replace(chunk, payload=None) if chunk.payload is not None else chunk)
             receipts.append(receipt)
             if chunk.payload is not None:
                 samples, receipt.gain = formats.parse(chunk, self._parsing)
                 receipt.lines, receipt.records = samples.line_count, len(samples) if chunk.opens else 0
                 parsed.append(samples)
-                chunk.payload = None
         if not parsed:
             return Result(receipts, Made())
 
@@ -122,8 +135,10 @@ class Worker:
             else:
                 made = self._maker.make(samples)
         except UncuttableError as error:
-            made = Made()
-            problems[error.index] = TooLargeError("a stretch of text with no safe cut", error.work_bytes, "work_bytes")
+            made, held = Made(), self._beyond_a_task(task)
+            problems[error.index] = TooLargeError(
+                "a stretch of text with no safe cut", error.work_bytes + held, "stretch_bytes"
+            )
         count_into(made.tally, samples.tally)
         firsts = [0, *accumulate(receipt.records for receipt in receipts)]
         for number, reason in sorted((problems | made.bad).items(), key=lambda item: item[0]):

@@ -1,3 +1,4 @@
+import json
 import re
 from dataclasses import replace
 
@@ -6,11 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streamtok
+from streamtok.encode import footprint
 from streamtok.machine import Machine, inspect_machine
 from streamtok.options import Run
 from streamtok.pipeline.budget import RECORD_COST, MemoCost, Needs, choose_plan, least_budget, plan_within
 from streamtok.units import GIB, MIB
-from tests.support import run, texts, tokenizer, write_jsonl
+from tests.support import column, ids_of, run, texts, tokenizer, write_jsonl
 
 MEMO = MemoCost(30 * MIB, 60 * MIB, 4 * MIB, 64 * MIB, pays_from=20 * MIB)
 NEEDS = Needs(60 * MIB, 40 * MIB, 20 * MIB, 100 * GIB, engine_rate=40 * MIB, memo=MEMO)
@@ -102,3 +104,16 @@ def test_a_record_above_the_limit_is_never_skipped_and_names_a_budget_that_takes
     assert (refusal.returncode, "in.jsonl line 2: a record of 30M" in refusal.stderr) == (2, True)
     assert run(*arguments, "--memory", re.search(r"Pass --memory (\w+)", refusal.stderr)[1]).returncode == 0
     assert len(streamtok.open(tmp_path / "out")) == 2
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_a_stretch_with_no_safe_cut_borrows_the_memory_of_idle_workers(workers, tmp_path):
+    """One word that the tokenizer cannot cut, too large for one worker's share."""
+    arguments = ["convert", tmp_path / "in.jsonl", "-o", tmp_path / "out", "-t", tokenizer("wordpiece")]
+    arguments += ["--workers", workers, "--memory", "320M", "--json"]
+    write_jsonl(tmp_path / "in.jsonl", texts(3000))
+    share = json.loads(run(*arguments, "--dry-run").stdout)["plan"]["work_bytes"]
+    samples = [*texts(1500), "a" * (3 * share // 2 // footprint.work_per_byte("WordPiece")), *texts(1500, 1)]
+    write_jsonl(tmp_path / "in.jsonl", samples)
+    assert run(*arguments).returncode == 0
+    assert column(tmp_path / "out") == [ids_of(text, "wordpiece") for text in samples]
