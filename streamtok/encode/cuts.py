@@ -150,7 +150,10 @@ class Cuts:
         valid = codes >> 11 != 0xD800 >> 11
         ends = np.cumsum(1 + valid * ((codes > 0x7F).astype(np.int64) + (codes > 0x7FF) + (codes > 0xFFFF)))
         codes = np.minimum(codes, LAST_CODE)
-        found = judge(self.tables, ALL_GUARDS, codes[:-2], codes[1:-1], codes[2:])
+        places = codes[:-2], codes[1:-1], codes[2:]
+        found = judge(self.tables, ALL_GUARDS, *places)
+        if self.depth:  # only an added token's edges end a word, not every pair of letters that it has
+            found |= judge(self.tables, ALL_GUARDS & ~(INSIDE | INSIDE << SPECIAL_SHIFT), *places) & GLUED
         return ends[:-2], found * (valid[:-2] & valid[1:-1] & valid[2:])
 
 

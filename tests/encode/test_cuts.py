@@ -112,6 +112,22 @@ def test_unigram_words_stay_whole_unless_their_scores_add_exactly(tmp_path):
     assert encoder.cuts.find(b"one two") == 3
 
 
+def test_letters_that_an_added_token_has_do_not_end_a_unigram_word(tmp_path):
+    encoder = Encoder(locate(families.write(tmp_path, "unigram", {"added": families.added("<river>", special=True)})))
+    word = "你好river0000世界" * 600
+    configured(encoder, work_bytes=6000 * footprint.work_per_byte())
+    assert wrong_texts(encoder, [f"{word}<river>{word}"]) == []
+    assert encoder.cuts.find(("你好river<river>" * 600).encode()) is None
+
+
+def test_a_token_with_the_last_code_point_does_not_cost_the_cuts(tmp_path):
+    vocab = families.json.loads(bytes(tiny("sentencepiece").spec.document()["model"]["vocab"]))
+    changes = {"model": {"vocab": vocab | {"\U0010ffff": len(vocab)}}}
+    count, wrong = wrong_cuts(Encoder(locate(families.write(tmp_path, "sentencepiece", changes))), ["a \U0010ffff b c"])
+    assert wrong == []
+    assert count > 0
+
+
 def test_cuts_work_without_tokenizers_or_numba():
     code = (
         "import pickle, sys; cuts = pickle.load(sys.stdin.buffer); "

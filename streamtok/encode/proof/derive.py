@@ -145,7 +145,7 @@ class _Tables:
                 continue
             texts = [token["content"] for token in group]
             if normalized:
-                texts = [self.images.prefix + text for text in self.images.of(texts)]
+                texts = self.images.of(texts)
                 self._pair_up(cuts.INSIDE_NORMALIZED, codes_of(BETWEEN.join(texts)))
             else:
                 codes = codes_of(BETWEEN.join(texts)).astype(np.int64)

@@ -52,8 +52,9 @@ def analyse(document: dict[str, Any]) -> Joins | None:
     # This setting takes a word that is a token as it stands. A word with an unjoined place in it is no token.
     depth = (1, 1) if model.get("ignore_merges") else None
     text = BETWEEN.join(vocab)
-    if text.count(BETWEEN) != len(vocab) - 1 and not is_byte_level(document):
-        return None
+    if text.count(BETWEEN) != len(vocab) - 1:  # characters beyond the plane are all alike to us
+        vocab = {token.replace(BETWEEN, "\U0010fffe"): id_ for token, id_ in vocab.items()}
+        text = BETWEEN.join(vocab)
     if is_byte_level(document):
         missing = [byte for code, byte in BYTE_OF.items() if chr(code) not in vocab]
         del vocab  # it is large, and so are the arrays to come

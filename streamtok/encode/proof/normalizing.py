@@ -5,8 +5,10 @@ from __future__ import annotations
 import unicodedata
 from typing import Any
 
+import msgspec
 import numpy as np
 
+from streamtok.encode.footprint import is_v1
 from streamtok.encode.proof import pattern, unicode
 from streamtok.encode.proof.charsmap import Charsmap
 from streamtok.encode.proof.splitting import flatten
@@ -50,6 +52,7 @@ class Images:
         self._measure()
         steps = list(flatten(document.get("normalizer"), "normalizers"))
         self._normalizes = bool(steps)
+        self._document = document
         for step in steps:
             if self.prefix and step["type"] != "Replace":
                 raise Unprovable("a prefix that is normalized further")
@@ -58,20 +61,16 @@ class Images:
             self.keeps_blanks &= step["type"] == "NFC"
 
     def of(self, texts: list[str]) -> list[str]:
-        """The images of added tokens, which must consist of characters that are each normalized alone."""
+        """The images of added tokens, each after the prefix."""
         if not self._normalizes:
             return texts
         unsure = self.lost | self.binds | self.vague | self.unsure_end | self.never_last
-        if unsure.take(codes_of("".join(texts)), mode="clip").any():
-            raise Unprovable("an added token that the normalizer may change")
-        images = {
-            code: text_of(self._codes[self._starts[code] : self._ends[code]]) for code in map(ord, set("".join(texts)))
-        }
-        for text in texts:
-            run = self.runs[codes_of(text)]
-            if (run[1:] & run[:-1]).any():
-                raise Unprovable("an added token that the normalizer may change")
-        return [text.translate(images) for text in texts]
+        codes = np.minimum(codes_of("".join(texts)), SIZE - 1)
+        runs = [self.runs.take(codes_of(text), mode="clip") for text in texts]
+        if unsure[codes].any() or self.strips_start or any((run[1:] & run[:-1]).any() for run in runs):
+            return _normalized_by_engine(self._document, texts)
+        images = {code: text_of(self._codes[self._starts[code] : self._ends[code]]) for code in set(codes.tolist())}
+        return [self.prefix + text.translate(images) for text in texts]
 
     def mixed(self) -> Array:
         """Images that hold several different characters."""
@@ -214,3 +213,26 @@ class Images:
         self.unsure_end |= self.last == ord("\n")
         self.binds |= (self.first == ord("\n")) & (begins[ord("\r")] and ord("\r") not in replaced)
         self._substitute(replaced)
+
+
+def _normalized_by_engine(document: dict[str, Any], texts: list[str]) -> list[str]:
+    """Only 0.23 runs a normalizer alone. Before a model that spells everything in bytes, both lines show its work."""
+    import tokenizers
+
+    vocab = {f"<0x{byte:02X}>": byte for byte in range(256)}
+    spelling = {
+        "version": document.get("version", "1.0"),
+        "added_tokens": [],
+        "normalizer": document["normalizer"],
+        "model": {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": True},
+    }
+    library: Any = tokenizers  # the two lines have different stubs
+    try:
+        tokenizer = library.Tokenizer.from_str(msgspec.json.encode(spelling).decode())
+        tokenizer = tokenizer.compile() if is_v1() else tokenizer
+        images = [bytes(tokenizer.encode(text).ids).decode() for text in texts]
+    except Exception as error:  # 0.23 raises nothing narrower
+        raise Unprovable("a normalizer that does not run alone") from error
+    if not all(images) or chr(_BETWEEN) in "".join(images):
+        raise Unprovable("an added token that is normalized to nothing that we can follow")
+    return images

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import string
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from streamtok.ragged import Array
 
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _PUNCTUATION = Chars(("P", Chars.of(string.punctuation)))
+_NUMBER = Chars(("N",))
+_DIGIT_GROUPS = re.compile(r"(\\d|\\p\{Nd?\}|\[0-9\])\{1,[1-9]\}\(\?=\((\?:)?\1\{[1-9]\}\)\*(\\b|\(\?!\1\))\)")
 _MOST_SYMBOLS = 100
 
 
@@ -33,7 +36,14 @@ class Prefix:
     adds: bool
 
 
-Stage = Split | Prefix | None
+@dataclass(frozen=True)
+class Within:
+    """Splits only in and beside runs of `chars`, by the run and the character after it."""
+
+    chars: Chars
+
+
+Stage = Split | Prefix | Within | None
 """None works within each part in a way that we do not follow."""
 
 
@@ -105,7 +115,7 @@ def _stages(step: dict[str, Any]) -> list[Stage]:
         case "Punctuation":
             return [_split(_PUNCTUATION, step.get("behavior", "Isolated"))]
         case "Digits":
-            return [_split(Chars(("N",)), "Isolated" if step["individual_digits"] else "Contiguous")]
+            return [_split(_NUMBER, "Isolated" if step["individual_digits"] else "Contiguous")]
         case "CharDelimiterSplit":
             return [Split(Chars.of(step["delimiter"]))]
         case "Split":
@@ -115,7 +125,9 @@ def _stages(step: dict[str, Any]) -> list[Stage]:
             try:
                 return [_split(pattern.from_json(step["pattern"]), behavior)]
             except Unprovable:
-                return [None]
+                regex = step["pattern"].get("Regex", "")
+                from_the_right = _DIGIT_GROUPS.fullmatch(regex["pattern"] if isinstance(regex, dict) else regex)
+                return [Within(_NUMBER) if from_the_right and behavior == "Isolated" else None]
         case "UnicodeScripts" | "FixedLength":
             return [None]
     raise Unprovable(step["type"])
@@ -144,6 +156,7 @@ def analyse(document: dict[str, Any]) -> Splitting:
     blanks = Chars((SPACE, Chars.of(mark)))
     sets = [SPACE, blanks, Chars.of(" "), Chars.of(mark)]
     sets += [chars for step in steps if isinstance(step, Split) for chars in _sets(step.node)]
+    sets += [step.chars for step in steps if isinstance(step, Within)]
     symbols, members = _alphabet(list(dict.fromkeys(sets)))
     size = len(members[SPACE])
     seen = np.arange(size)  # the symbol that the next stage sees for each
@@ -168,6 +181,10 @@ def analyse(document: dict[str, Any]) -> Splitting:
             keeps &= own.keeps
             glued &= ~own.may_split
             dropped |= members[SPACE][seen] & step.drops_space & splits.all(axis=(0, 2))
+        elif isinstance(step, Within):
+            inside = members[step.chars][seen]
+            keeps[inside] = False
+            glued &= ~(inside[:, None] | inside)
         elif index < len(steps) - 1 or not _ends_in_bytes(document):
             keeps[:], glued[:] = False, False
     return Splitting(symbols, members[blanks], splits, keeps, glued, prefixed, mark)
