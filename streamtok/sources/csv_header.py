@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import csv
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import accumulate, islice
@@ -16,6 +17,7 @@ from streamtok.sources.names import extension_of
 from streamtok.sources.sniff import SNIFF_BYTES
 
 _TITLE_ROWS = 20
+_LINE = re.compile(rb"[^\r\n]*(?:\r?\r?\n|\r)|[^\r\n]+")  # CR CR LF is CRLF that Windows has translated again
 
 
 class Header(NamedTuple):
@@ -67,7 +69,7 @@ def find_header(name: str, head: bytes, content: Content) -> Header | None:
 
 def _rows(head: bytes, delimiter: str) -> Iterator[Header]:
     text = head.removeprefix(codecs.BOM_UTF8)
-    lines = text.splitlines(keepends=True)[: -1 if len(head) == SNIFF_BYTES else None]
+    lines = _LINE.findall(text)[: -1 if len(head) == SNIFF_BYTES else None]
     ends = list(accumulate(map(len, lines), initial=len(head) - len(text)))
     reader = csv.reader((line.decode(errors="replace") for line in lines), delimiter=delimiter)
     with suppress(csv.Error):

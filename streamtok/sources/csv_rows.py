@@ -117,7 +117,8 @@ class _Rows:
         breaks = _unquoted(np.flatnonzero(view == header.newline), quotes)
         starts, ends = np.append(0, breaks + 1), np.append(breaks, len(data))
         starts, ends = starts[ends > starts], ends[ends > starts]
-        ends -= view[ends - 1] == _CR
+        for _ in range(2):  # CRLF, or CR CR LF
+            ends -= (view[ends - 1] == _CR) & (ends > starts)
         blank = b" \t\r" + bytes([header.delimiter])
         suspects = np.flatnonzero(np.isin(view[starts], list(blank))).tolist()
         empty = [row for row in suspects if not data[starts[row] : ends[row]].strip(blank)]

@@ -134,7 +134,8 @@ class Cutter:
             # The margin shows that no terminator begins in the part that is searched for a cut.
             if rest := self._record(start, start + span + self.terminator.longest):
                 return rest._replace(long=True, opens=opens)
-            for low in dict.fromkeys((max(start, start + span - _PROBE_BYTES // 4), start)):
+            # The first cut in a window is taken, so late windows come first.
+            for low in (start + span - min(_PROBE_BYTES, span) // 4, start + span // 2, start):
                 if cut := self.find_cut(self.window.read(low, start + span)):
                     return Stretch(start, low + cut, long=True, opens=opens, closes=False)
             if span >= self.cutting.record_bytes:

@@ -81,8 +81,10 @@ def refuse_json_as_text(name: str, head: bytes, content: Content) -> None:
     """Where only the default makes this text, tokenizing JSON's syntax would be a silent mistake."""
     if content.format or names.format_of(name) or content.separator or content.unit != "line":
         return
-    line = head.removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")[0]
-    if re.match(rb'\{\s*"[^"]*"\s*:', line) and (len(line) > SNIFF_BYTES // 2 or _is_json(line)):
+    text = head.removeprefix(codecs.BOM_UTF8).lstrip()
+    line = text.partition(b"\n")[0]
+    opens = line.strip() in (b"[", b"{") or len(line) > SNIFF_BYTES // 2 or line.startswith(b"[")
+    if re.match(rb'(\[\s*)?\{\s*"[^"]*"\s*:', text) and (opens or _is_json(line)):
         raise UsageError(f"{name} looks like JSON, and its name does not say. Pass --format jsonl, or --format text.")
 
 

@@ -15,6 +15,8 @@ from tests.support import column, ids_of
         'id,text\n1,"a, b; c"\n2,007\n',
         '\ufeffid,text\r\n1,"a, b; c"\r\n2,007',
         'id,text\r1,"a, b; c"\r2,007\r',
+        'id,text\r\r\n1,"a, b; c"\r\r\n2,007\r\r\n',
+        'text\r\r\n"a, b; c"\r\r\n\r\r\n007\r\r\n',
         'id;text\n1;"a, b; c"\n2;007\n',
         "id\ttext\n1\ta, b; c\n2\t007\n",
         '"id"," Text "\n"1","a, b; c"\n"2","007"\n',

@@ -80,6 +80,21 @@ def test_long_samples_that_are_cut_equal_the_whole(tmp_path, monkeypatch, family
         assert column(tmp_path / unit) == [ids_of(sample, family) for sample in expected]
 
 
+def test_the_pieces_of_a_long_sample_nearly_fill_their_tasks(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "LONG_SAMPLE_BYTES", 2000)
+    sizes, piece = [], delimited.Cutter._piece
+
+    def watched(*arguments, **options):
+        stretch = piece(*arguments, **options)
+        sizes.append(stretch.end - stretch.start)
+        return stretch
+
+    monkeypatch.setattr(delimited.Cutter, "_piece", watched)
+    convert(put(tmp_path / "a.txt", "word " * 2000), tmp_path / "out", task_size=1000)
+    assert sum(sizes) == 10_000
+    assert len(sizes) < 15
+
+
 def test_a_long_sample_shared_among_workers_gives_the_shards_of_the_whole(tmp_path, monkeypatch):
     path = put(tmp_path / "a.txt.gz", COMPRESSORS["gz"](" ".join(texts(600)).encode()))
     options = {"tokenizer": tokenizer("roberta"), "unit": "file", "pack": 64, "shard_size": "16K"}
@@ -151,3 +166,11 @@ def test_json_is_not_read_as_text_by_default_alone(tmp_path):
         texts_in(tmp_path / "dump", '{"text": "a"}\n')
     assert texts_in(tmp_path / "dump", format="text") == ['{"text": "a"}']
     assert texts_in(tmp_path / "dump", format="jsonl") == ["a"]
+
+
+@pytest.mark.parametrize("data", ['[{"text": "a"}]', '[\n {\n  "text": "a"\n }\n]\n', '{\n "text": "a"\n}\n'])
+def test_arrays_and_indented_json_are_not_read_as_text_by_default_alone(tmp_path, data):
+    with pytest.raises(UsageError, match="--format jsonl"):
+        texts_in(tmp_path / "dump", data)
+    assert texts_in(tmp_path / "dump", format="jsonl") == ["a"]
+    assert texts_in(tmp_path / "log", "[info] a\n") == ["[info] a"]
