@@ -27,8 +27,8 @@ _BYTES_A_CORE = 512 * MIB
 
 # Bytes of text a second, roughly. Only their ratios matter, and those carry over between machines.
 _MEMO_RATE = 400 * MIB
-_WRITING_RATE = 5000 * MIB  # for a parent that only orders and writes
-_READING_RATE = 800 * MIB  # for one that decompresses too
+_WRITING_RATE = 4000 * MIB  # for a parent that only orders and writes
+_READING_RATE = 2000 * MIB  # for one that decompresses too
 _POOL_START_SECONDS = 0.15
 _TASK_SECONDS = 0.0005
 

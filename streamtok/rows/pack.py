@@ -36,7 +36,12 @@ class ConcatPacker:
         samples = np.append(self._samples, flat_values(rows.column("sample_id"))[filled])
         last_parts = samples != np.append(samples[1:], -1)
         self._ends, self._samples = ends[last_parts], samples[last_parts]
-        self._ids = np.append(self._ids, tokens.values)
+        # Only the row that was begun is copied; the others are views of what came.
+        lacking = self._length - len(self._ids)
+        self._ids = np.append(self._ids, tokens.values[:lacking])
+        if len(self._ids) == self._length:
+            yield self._take(np.array([0, self._length]))
+            self._ids = tokens.values[lacking:]
         while count := min(len(self._ids) // self._length, _BATCH_ROWS):
             yield self._take(np.arange(count + 1) * self._length)
         self._ids = self._ids.copy()  # lets go of the rest

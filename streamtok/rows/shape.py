@@ -104,7 +104,9 @@ class Rows:
         return np.diff(before)[::2]
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        marks = np.interp(np.arange(0, self._costs[-1], BATCH_BYTES), self._costs, self._first_rows)
+        # Each batch costs the parent time, and one about as large as the tokens at hand adds little memory.
+        step = max(BATCH_BYTES, 3 * self._text.values.nbytes // 2)
+        marks = np.interp(np.arange(0, self._costs[-1], step), self._costs, self._first_rows)
         bounds = dict.fromkeys([*marks.astype(np.int64).tolist(), int(self._first_rows[-1])])
         pools = self._pools()
         for start, end in pairwise(bounds):
