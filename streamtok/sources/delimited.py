@@ -134,13 +134,31 @@ class Cutter:
             # The margin shows that no terminator begins in the part that is searched for a cut.
             if rest := self._record(start, start + span + self.terminator.longest):
                 return rest._replace(long=True, opens=opens)
-            # The first cut in a window is taken, so late windows come first.
-            for low in (start + span - min(_PROBE_BYTES, span) // 4, start + span // 2, start):
-                if cut := self.find_cut(self.window.read(low, start + span)):
-                    return Stretch(start, low + cut, long=True, opens=opens, closes=False)
+            if cut := self._late_cut(start, start + span):
+                return Stretch(start, cut, long=True, opens=opens, closes=False)
             if span >= self.cutting.record_bytes:
                 raise TooLargeError("a stretch of text with no safe cut", self._uncut_bytes(start, span))
             span = min(2 * span, self.cutting.record_bytes)
+
+    def _late_cut(self, start: int, end: int) -> int:
+        """A safe cut near the last one before `end`; 0 if there is none."""
+
+        def first(low: int, high: int) -> int:
+            assert self.find_cut
+            cut = self.find_cut(self.window.read(low, min(high, end)))
+            return low + cut if cut else 0
+
+        high = end - min(_PROBE_BYTES, end - start) // 4
+        if cut := first(high, end):
+            return cut
+        best = first(start, end)
+        while best and high - best > 1:  # else each word before a long stretch with no cut would be a piece
+            middle = (best + high) // 2
+            if cut := first(middle, high + _PROBE_BYTES):
+                best = cut
+            else:
+                high = middle
+        return best
 
     def _uncut_bytes(self, start: int, span: int) -> int:
         assert self.find_cut

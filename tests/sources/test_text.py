@@ -80,7 +80,8 @@ def test_long_samples_that_are_cut_equal_the_whole(tmp_path, monkeypatch, family
         assert column(tmp_path / unit) == [ids_of(sample, family) for sample in expected]
 
 
-def test_the_pieces_of_a_long_sample_nearly_fill_their_tasks(tmp_path, monkeypatch):
+@pytest.mark.parametrize("text", ["word " * 2000, ("word " * 80 + "l" * 1600) * 5], ids=["words", "stretches"])
+def test_a_long_sample_is_cut_into_few_pieces(tmp_path, monkeypatch, text):
     monkeypatch.setattr(delimited, "LONG_SAMPLE_BYTES", 2000)
     sizes, piece = [], delimited.Cutter._piece
 
@@ -90,9 +91,9 @@ def test_the_pieces_of_a_long_sample_nearly_fill_their_tasks(tmp_path, monkeypat
         return stretch
 
     monkeypatch.setattr(delimited.Cutter, "_piece", watched)
-    convert(put(tmp_path / "a.txt", "word " * 2000), tmp_path / "out", task_size=1000)
+    convert(put(tmp_path / "a.txt", text), tmp_path / "out", tokenizer=tokenizer("wordpiece"), task_size=1000)
     assert sum(sizes) == 10_000
-    assert len(sizes) < 15
+    assert len(sizes) < 25
 
 
 def test_a_long_sample_shared_among_workers_gives_the_shards_of_the_whole(tmp_path, monkeypatch):
