@@ -21,6 +21,7 @@ from streamtok.errors import UsageError
 from streamtok.ragged import Array, Ragged
 
 if TYPE_CHECKING:
+    from streamtok.encode.memo.assembly import Blueprint
     from streamtok.encode.memo.governor import Governor
 
 __all__ = ["Encoded", "Encoder", "UncuttableError"]
@@ -61,6 +62,7 @@ class Encoder:
         self._direct = Direct(engine, document, dtype, _DEFAULT_WORK_BYTES)
         self._direct.derived |= derived.result()
         self._memo_bytes = 0
+        self._blueprints: dict[int, Blueprint | None] = {}  # by size; twins share it
         self._governor: Governor | None = None
         self._special_text = TokenFinder(engine.special_tokens.values())
         model = document["model"]
@@ -110,11 +112,14 @@ class Encoder:
             return
         self._memo_bytes, self._governor = memo_bytes, None
         if memo_bytes:
-            from streamtok.encode.memo.assembly import assemble
+            from streamtok.encode.memo.assembly import assemble, design
             from streamtok.encode.memo.governor import Governor
 
-            if parts := assemble(self._direct, memo_bytes, memo_code):
-                self._governor = Governor(self._direct, *parts, self._pace)
+            if memo_bytes not in self._blueprints:
+                self._blueprints.clear()
+                self._blueprints[memo_bytes] = design(self._direct, memo_bytes, memo_code)
+            if blueprint := self._blueprints[memo_bytes]:
+                self._governor = Governor(self._direct, *assemble(self._direct, blueprint), self._pace)
 
     def encode(self, texts: Ragged, *, continues: bool = False) -> Encoded:
         """The ids of each text. With `continues`, text 0 is the rest of a longer one, after one of `cuts`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamtok.encode.cuts import Cuts
 from streamtok.encode.direct import Direct
@@ -21,7 +21,7 @@ _TIES_ALLOWED = 4 * MIB  # counted in the memo's fixed cost; the rest comes out 
 
 
 def prepare(document: dict[str, Any], code: bytes) -> dict[bool, Cuts]:
-    """The part of `assemble` that needs no engine, for another core to do while that loads: `Direct.derived`."""
+    """The part of `design` that needs no engine, for another core to do while that loads: `Direct.derived`."""
     loops(code)
     deep = _cuts_bpe_words(document) or model_type(document["model"]) == "Unigram"
     return {deep: derive(document, deep=deep)}
@@ -36,11 +36,18 @@ def _cuts_bpe_words(document: dict[str, Any]) -> bool:
     return (model_type(model) == "BPE" and not model.get("ignore_merges")) or _takes_whole_tokens(document)
 
 
-def assemble(direct: Direct, size: int, code: bytes | None) -> tuple[Memo, list[FromEngine]] | None:
-    """The memo, and each part of it that calls the engine. None for a tokenizer without cuts."""
+class Blueprint(NamedTuple):
+    """What the memos of one tokenizer share."""
+
+    cuts: Cuts
+    ties: Ties | None  # for Unigram, whose words are remembered in parts too
+    table_bytes: int
+
+
+def design(direct: Direct, size: int, code: bytes | None) -> Blueprint | None:
+    """None for a tokenizer without cuts."""
     document = direct.engine.spec.document()
     model = document["model"]
-    whole_tokens = _takes_whole_tokens(document)
     left_over = size - max(len(model["vocab"]) * _TIES_PER_BYTE - _TIES_ALLOWED, 0)
     unigram = model_type(model) == "Unigram" and not model.get("byte_fallback")
     in_parts = unigram and bool(direct.separator) and left_over * 2 >= size
@@ -48,13 +55,19 @@ def assemble(direct: Direct, size: int, code: bytes | None) -> tuple[Memo, list[
     if not cuts.exist:
         return None
     loops(code)
-    if whole_tokens and cuts.depth and not cuts.marks_first:
+    if _takes_whole_tokens(document) and cuts.depth and not cuts.marks_first:
         cuts = whole_words.relax(cuts, model["vocab"], direct.engine)
+    return Blueprint(cuts, Ties(document), left_over) if in_parts and cuts.depth else Blueprint(cuts, None, size)
+
+
+def assemble(direct: Direct, blueprint: Blueprint) -> tuple[Memo, list[FromEngine]]:
+    """A memo for one thread, and each part of it that calls the engine."""
+    cuts, ties, size = blueprint
     memo = partial(Memo, dtype=direct.dtype, miss_bytes=lambda: max(direct.call_bytes * 2 // 3, 1))
-    if not (in_parts and cuts.depth):
+    if ties is None:
         whole = FromEngine(direct, cuts)
         return memo(cuts, whole, size=size), [whole]
-    fine, ties = within_words(cuts), Ties(document)
+    fine = within_words(cuts)
     whole, part = FromEngine(direct, fine), FromEngine(direct, fine, ties)
-    parts = FromParts(direct, memo(fine, part, size=left_over // 2), whole, ties)
-    return memo(cuts, parts, size=left_over // 2, miss_bytes=lambda: max(direct.work_bytes // 32, 1)), [whole, part]
+    parts = FromParts(direct, memo(fine, part, size=size // 2), whole, ties)
+    return memo(cuts, parts, size=size // 2, miss_bytes=lambda: max(direct.work_bytes // 32, 1)), [whole, part]

@@ -19,6 +19,7 @@ _MOST_CREDIT = 2 << 20
 _TRIAL_CREDIT = 1 << 16
 _REST_FACTOR = 32  # a rest lasts this many times the loss that led to it
 
+_LARGEST_BATCH = 6 << 20
 _CHECK_EVERY = 2 << 20
 _CHECK_BYTES = 1024
 
@@ -37,7 +38,8 @@ class Governor:
         """`continued` says which texts follow a cut, and `special` which hold special-token text."""
         total = len(texts.values)
         # With little credit, risk it on little text at a time.
-        stake = _MOST_CREDIT if self._resting >= total else max(int(self._credit), 2 * _TRIAL_CREDIT)
+        proven = self._checked and self._credit >= _MOST_CREDIT
+        stake = _LARGEST_BATCH if proven or self._resting >= total else max(int(self._credit), 2 * _TRIAL_CREDIT)
         size = min(stake, max(self._direct.work_bytes // 8, 1))
         ids = in_batches(
             texts,

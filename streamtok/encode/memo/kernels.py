@@ -147,30 +147,35 @@ def scan(
 
 def join(
     text: Pointer, misses: Pointer, count: int, most_role: int, right: Pointer,
-    leads: Pointer, lead_offsets: Pointer, beside: Pointer, joined: Pointer, used: Pointer,
+    leads: Pointer, lead_offsets: Pointer, beside: Pointer, joined: Pointer, used: Pointer, marker: int,
 ) -> int:  # fmt: skip
     """Write the misses end to end, each after its lead: a marker, or else the separator and an anchor.
 
     `used` gets the lead, or -1 for a miss that is left out.
     """
-    size = 0
+    size = follows = 0
     for number in range(count):
         row = number * at.MISS_FIELDS
         start, length, role = misses[row + at.START], misses[row + at.LENGTH], misses[row + at.ROLE]
-        if role > most_role or length > at.LONGEST_JOINED:
+        left_out = role > most_role or length > at.LONGEST_JOINED
+        for index in range(start, start if left_out else start + length):
+            left_out |= load8(text, index) == marker
+        if left_out:
             used[number] = -1
             continue
-        follows = size > 0 and role == at.LATER and beside[joined[size - 1]] & at.BEFORE_MARKER
-        if follows and beside[text[start]] & at.AFTER_MARKER:
-            used[number], joined[size], lead_size = at.MARKER_LEAD, at.MARKER, 1
+        first = decode(text, start, start + length)[0]
+        if follows and role == at.LATER and beside[first] & at.AFTER_MARKER:
+            used[number], joined[size], lead_size = at.MARKER_LEAD, marker, 1
         else:
-            lead = used[number] = (
-                right[decode(text, start, start + length)[0]] >> ANCHOR & 0xFF if role == at.LATER else 0
-            )
+            lead = used[number] = right[first] >> ANCHOR & 0xFF if role == at.LATER else 0
             lead_size = lead_offsets[lead + 1] - lead_offsets[lead]
             copy(joined, size, leads, lead_offsets[lead], lead_size)
         copy_exactly(joined, size + lead_size, text, start, length)
         size += lead_size + length
+        last = start + length - 1
+        while last > start and load8(text, last) & 0xC0 == 0x80:
+            last -= 1
+        follows = load8(beside, decode(text, last, start + length)[0]) & at.BEFORE_MARKER
     return size
 
 

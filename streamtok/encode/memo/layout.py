@@ -64,10 +64,10 @@ GAP_AT, GAP_MISS, GAP_START, GAP_FIELDS = range(4)
 LATER, FIRST, RESUMED = range(3)
 """A piece's role: after a cut of ours, first in its text, or first after the caller's cut."""
 
-MARKER, MARKER_LEAD = 1, 255
-"""A character that parts misses more cheaply than a special token does, and the number of that lead."""
+MARKER_LEAD = 255
+"""The lead that is a marker: a character that parts misses more cheaply than a special token does."""
 BEFORE_MARKER, AFTER_MARKER = 1, 2
-"""For each byte: there is a cut between it and a marker that follows, and one that precedes."""
+"""For each character: there is a cut between it and a marker that follows, and one that precedes."""
 
 HOLDS_SPECIAL, RESUMES, FOLLOWS = 1, 2, 4
 """The note on each text: it may hold special-token text; it comes after the caller's cut; after a cut of ours."""
@@ -81,7 +81,7 @@ LONGEST_SPELLING = 1024
 # The loops that Python calls, and their parameters: pointers to bytes (b), int32 (i) or int64 (q), and integers (n).
 SIGNATURES = {
     "scan": "qbqnb" + "qqbbb" + "bb" + "iqbqqq",
-    "join": "bqnnqbqbbq",
+    "join": "bqnnqbqbbqn",
     "store": "qbbbqbqq",
     "patch": "qbqbqqqnqbn",
     "sweep": "qbbn",

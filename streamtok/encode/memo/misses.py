@@ -12,6 +12,7 @@ from streamtok.encode.memo import layout as at
 from streamtok.encode.memo.native import addresses, loops
 from streamtok.encode.memo.table import Memo
 from streamtok.encode.memo.ties import Ties
+from streamtok.encode.proof.unicode import SIZE
 from streamtok.ragged import Array, Ragged, gather
 
 
@@ -40,11 +41,22 @@ class _Answers:
         return Found(np.concatenate([*self._parts, np.zeros(at.SLACK, self._dtype)]), self._starts, self._lengths)
 
 
+class _Marker(NamedTuple):
+    character: int
+    id: int
+    beside: Array
+    """For each character, whether the marker can safely follow it, and precede it."""
+
+
+_MARKERS = {"BPE": 0x01, "WordPiece": ord("~")}  # BERT's normalizer drops control characters
+_NO_MARKER = _Marker(-1, -1, np.zeros(SIZE, np.uint8))
+
+
 class Joiner:
     """Writes misses end to end, each after its lead."""
 
-    def __init__(self, leads: list[bytes], cuts: Cuts, beside: Array | None = None) -> None:
-        self._beside = np.zeros(256, np.uint8) if beside is None else beside
+    def __init__(self, leads: list[bytes], cuts: Cuts, marker: _Marker = _NO_MARKER) -> None:
+        self._marker = marker
         self._leads = Ragged.from_bytes([*leads, bytes(at.SLACK)])
         self._longest = max(map(len, leads))
         self._right = cuts.right
@@ -56,26 +68,29 @@ class Joiner:
         joined = np.empty(room + at.SLACK, np.uint8)
         size = loops().join(
             *addresses(text, misses), len(misses), most_role,
-            *addresses(self._right, self._leads.values, self._leads.offsets, self._beside, joined, leads),
+            *addresses(self._right, self._leads.values, self._leads.offsets, self._marker.beside, joined, leads),
+            self._marker.character,
         )  # fmt: skip
         which = np.flatnonzero(leads >= 0)
         return joined[:size], which, leads[which]
 
 
-def _marker(direct: Direct, cuts: Cuts) -> tuple[int, Array | None]:
-    """The marker's id, and the bytes that it can safely stand beside. Only BPE is sure to give it one id anywhere."""
-    if direct.model != "BPE":
-        return -1, None
+def _marker(direct: Direct, cuts: Cuts) -> _Marker:
+    """Unigram has none: its ids may depend on the rest of a word."""
+    character = _MARKERS.get(direct.model)
+    if character is None:
+        return _NO_MARKER
     # A cut that holds before a combining mark and before a space holds before anything.
-    codes, binding = np.arange(128), 0x301
-    beside = np.zeros(256, np.uint8)
-    for bit, a, b in ((at.BEFORE_MARKER, codes, at.MARKER), (at.AFTER_MARKER, at.MARKER, codes)):
+    codes, binding = np.arange(SIZE), 0x301
+    beside = np.zeros(SIZE, np.uint8)
+    for bit, a, b in ((at.BEFORE_MARKER, codes, character), (at.AFTER_MARKER, character, codes)):
         safe = [judge(cuts.tables, ALL_GUARDS, a, b, c) & cuts.enough != 0 for c in (binding, ord(" "))]
-        beside[:128][safe[0] & safe[1]] |= bit
+        beside[safe[0] & safe[1]] |= bit
     if not (beside & at.BEFORE_MARKER).any():
-        return -1, None
-    ids = direct.encode(Ragged.from_bytes([bytes([at.MARKER])]), np.ones(1, bool)).values
-    return (int(ids[0]), beside) if len(ids) == 1 and ids[0] not in direct.engine.special_tokens else (-1, None)
+        return _NO_MARKER
+    ids = direct.encode(Ragged.from_bytes([bytes([character])]), np.ones(1, bool)).values
+    usable = len(ids) == 1 and ids[0] not in direct.engine.special_tokens
+    return _Marker(character, int(ids[0]), beside) if usable else _NO_MARKER
 
 
 class FromEngine:
@@ -85,8 +100,8 @@ class FromEngine:
         self._direct = direct
         self._ties = ties
         leads = [direct.separator + anchor.encode() for anchor in cuts.anchors]
-        self._marker, beside = _marker(direct, cuts)
-        self._join = Joiner(leads, cuts, beside)
+        self._marker = _marker(direct, cuts)
+        self._join = Joiner(leads, cuts, self._marker)
         encoded = direct.engine.encode_batch([lead.decode() for lead in leads], direct.dtype, literal=False)
         self._lead_ids = np.ones(at.MARKER_LEAD + 1, np.int64)
         self._lead_ids[: len(leads)] = encoded.lengths
@@ -100,7 +115,7 @@ class FromEngine:
         if direct.separator and not (special and direct.engine.literal):
             joined, which, leads = self._join(text, misses, at.LATER if direct.marks_start else at.FIRST)
             fits = 0 < len(joined) <= direct.call_bytes
-            if fits and (split := direct.split_joined(joined.data, len(which), self._marker)):
+            if fits and (split := direct.split_joined(joined.data, len(which), self._marker.id)):
                 ids, separators = split
                 starts = separators + self._lead_ids[leads]
                 answers.give(which, ids, starts, np.append(separators[1:], len(ids)) - starts)

@@ -48,16 +48,15 @@ class Ties:
         self.always_fuses = marks and last[0].get("add_prefix_space") is not False and mark >= 0
         """Every word begins with a known mark, so the model never gives two unknown tokens in a row."""
         self._longest = int(self._tokens.lengths.max())
-        self._text = np.empty(layout.LONGEST_SPELLING, np.uint8)
-        self._best = np.empty(layout.LONGEST_SPELLING + 1, np.int64)
 
     def __call__(self, ids: Array, starts: Array, lengths: Array) -> Array:
         """Which pieces may have other ids elsewhere. `ids` must go on for two more after the last piece."""
         ids, doubtful = ids.astype(np.int32, copy=False), np.zeros(len(starts), bool)
+        text, best = np.empty(layout.LONGEST_SPELLING, np.uint8), np.empty(layout.LONGEST_SPELLING + 1, np.int64)
         loops().doubt(
             *addresses(ids, starts, lengths), len(starts),
             *self._vocabulary, *addresses(self._table), self._mask, self._longest,
-            *addresses(self._text, self._best, doubtful),
+            *addresses(text, best, doubtful),
         )  # fmt: skip
         # Any token beats the unknown one by far. So where that stands alone, or after the mark, none matched.
         marked = ids[starts] == self._mark
