@@ -107,7 +107,7 @@ def claim_process() -> None:
     _claimed = True
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    _tune_heap(_M_ARENA_MAX, 1)
+    _tune_heap(_M_ARENA_MAX, 8)  # threads that share an arena wait for each other; each further one keeps some memory
     reuse_buffers(MIB)
 
 

@@ -38,7 +38,7 @@ def run(bench: Bench) -> None:
         for engine, speed, peak in zip(PEERS[name], speeds[1:], peaks[1:], strict=True):
             row(name, speeds[0], peaks[0], engine, speed, peak, speeds[0] / speed)
         points += zip([name] * len(speeds), ("streamtok", *PEERS[name]), speeds, peaks, strict=True)
-    if not bench.only:
+    if len({name for name, *_ in points}) == len(PEERS):
         bench.chart("speed", points)
 
     table("Prose", "streamtok MB/s", "Peer", "MB/s", "Ratio")
