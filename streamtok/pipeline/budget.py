@@ -182,7 +182,6 @@ def _divide(budget: int, needs: Needs, shape: _Shape, flight_bytes: int) -> Plan
     each = _THREAD_BYTES + _LEAST_WORK_BYTES + _TASKS_KEPT * task_bytes
     spare = budget - processes - _PARENT_WORK_BYTES - needs.reader_bytes - flight_bytes * RECORD_COST
     spare -= copies * needs.tokenizer_bytes + encoders * each
-    spare += (threads > 1) * _LEAST_WORK_BYTES  # the largest record is converted alone, with the other threads idle
     memo_bytes = memo_total = 0
     if memo:
         memo_bytes = memo.least_table_bytes

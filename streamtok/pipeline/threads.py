@@ -33,11 +33,19 @@ class Threads:
         for worker in [self._first, *(self._first.twin() for _ in range(1, plan.threads))]:
             worker.configure(plan, *settings)
             self._idle.put(worker)
-        self._executor = ThreadPoolExecutor(plan.threads, "streamtok-convert")
+        # The leanest plan cannot spare a thread: each has a heap of its own, which keeps what it frees.
+        if plan.threads > 1 or plan.memo_bytes:
+            self._executor = ThreadPoolExecutor(plan.threads, "streamtok-convert")
 
     def submit(self, method: str, *arguments: Any) -> Future[Any]:
-        assert self._executor
-        return self._executor.submit(self._call, method, arguments)
+        if self._executor:
+            return self._executor.submit(self._call, method, arguments)
+        future: Future[Any] = Future()
+        try:
+            future.set_result(self._call(method, arguments))
+        except Exception as error:
+            future.set_exception(error)
+        return future
 
     def close(self) -> None:
         if self._executor:
