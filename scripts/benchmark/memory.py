@@ -24,14 +24,21 @@ def _report(bench: Bench, case: str, budget: str, command: Command, input_mb: fl
 def budgets(bench: Bench) -> None:
     stored, size = sorted(bench.data.glob("corpus/*")), megabytes(bench.plain())
     for name, budget in (("gpt2", "128M"), ("gpt2", "256M"), ("llama3", "384M"), ("xlmr", "640M"), ("mistral", "256M")):
-        _report(bench, f"{name}, the corpus as stored", budget, bench.convert(stored, name, "--pack", 2048), size)
+        _report(
+            bench,
+            f"{name}, the corpus as stored",
+            budget,
+            bench.convert(stored, name, "--pack", 2048, "--no-eos"),
+            size,
+        )
 
 
 def tenfold(bench: Bench) -> None:
     corpus = bench.plain()
     for name, budget in (("gpt2", "128M"), ("gpt2", "256M"), ("llama3", "384M"), ("xlmr", "640M")):
         commands = [
-            bench.convert(files, name, "--pack", 2048, "--memory", budget) for files in (corpus, [fresh_file(bench, 5)])
+            bench.convert(files, name, "--pack", 2048, "--no-eos", "--memory", budget)
+            for files in (corpus, [fresh_file(bench, 5)])
         ]
         row(f"{name}, 0.5 GB and 5 GB", budget, "{:.0f} and {:.0f}".format(*map(bench.peak_mib, commands)), "")
 
