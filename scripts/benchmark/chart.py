@@ -13,13 +13,14 @@ MARKERS = dict(zip(COLOURS, "os^D", strict=True))
 def speed(points):
     names = list(dict.fromkeys(name for name, *_ in points))
     figure, panels = plt.subplots(3, 3, figsize=(9, 7.5), sharex=True, sharey=True, layout="constrained")
+    marks = {}
     for name, panel in zip(names, panels.flat, strict=False):
         for engine, rate, peak in (point[1:] for point in points if point[0] == name):
-            panel.scatter(peak, rate, color=COLOURS[engine], marker=MARKERS[engine])
-            panel.annotate(engine, (peak, rate), xytext=(6, -3), textcoords="offset points", fontsize=9)
+            marks[engine] = panel.scatter(peak, rate, color=COLOURS[engine], marker=MARKERS[engine])
         panel.set_title(name, fontsize=10)
         panel.grid(alpha=0.25)
-    panel.set(xlim=(0, 1.3 * max(point[3] for point in points)), ylim=(0, 1.1 * max(point[2] for point in points)))
+    panel.set(xlim=(0, 1.1 * max(point[3] for point in points)), ylim=(0, 1.1 * max(point[2] for point in points)))
+    figure.legend(marks.values(), marks, loc="outside upper center", ncols=len(marks))
     figure.supxlabel("Peak memory, MiB")
     figure.supylabel("MB/s")
     return figure

@@ -51,7 +51,11 @@ def start(corpus, out, *more):
     """The command, once it has committed one more shard."""
     shards = len(list(out.glob("shard-*")))
     arguments = [*COMMAND, "convert", corpus, "-o", out, *FLAGS, "--on-error", "skip", *more]
-    process = psutil.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A test run that was started in the background ignores Ctrl-C, and the command would inherit and honour that.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = psutil.Popen(arguments, start_new_session=True, **pipes)
+    signal.signal(signal.SIGINT, handler)
     while len(list(out.glob("shard-*"))) <= shards + 1 and process.poll() is None:
         time.sleep(0.002)
     return process
