@@ -11,7 +11,14 @@ import pyarrow.parquet
 
 from streamtok.errors import ArchiveError, TooLargeError, UsageError
 from streamtok.records import Input
-from streamtok.sources.parquet_pages import ColumnChunk, Pages, guessed_pages, read_pages, row_groups
+from streamtok.sources.parquet_pages import (
+    ColumnChunk,
+    Pages,
+    guessed_pages,
+    holds_another_file,
+    read_pages,
+    row_groups,
+)
 from streamtok.sources.stored import is_local
 from streamtok.units import KIB, MIB
 
@@ -46,6 +53,8 @@ class ParquetTable:
         return text, memory
 
     def batches(self, paths: list[str], skip: int, task_bytes: int) -> Iterator[tuple[pa.RecordBatch, float]]:
+        if holds_another_file(self._file, len(self._metadata.schema) - 1):
+            raise pa.ArrowInvalid("it is several Parquet files joined end to end; pass them one by one")
         done = 0
         for index, (rows, chunks) in enumerate(self._groups(paths)):
             group_end = done + rows

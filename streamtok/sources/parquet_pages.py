@@ -51,6 +51,19 @@ def row_groups(file: BinaryIO, leaves: list[int]) -> Iterator[tuple[int, list[Co
         raise pa.ArrowInvalid("its footer makes no sense") from None
 
 
+def holds_another_file(file: BinaryIO, last_leaf: int) -> bool:
+    """Whether files were joined end to end. If they are laid out alike, the last one's footer fits the first's data."""
+    chunks = (chunks[0] for _, chunks in row_groups(file, [last_leaf]))
+    starts_and_sizes = ((min(c.data_start, c.dictionary_start or c.data_start), c.stored_size) for c in chunks)
+    data_end = max(map(sum, starts_and_sizes), default=0)
+    footer_end = file.seek(-8, 2)
+    footer_bytes = int.from_bytes(file.read(4), "little")
+    if (gap := footer_end - footer_bytes - data_end) <= 0:
+        return False
+    file.seek(data_end)
+    return b"\0PAR1PAR1" in file.read(min(gap, footer_bytes + 4 * MIB))  # a footer's length, an end and a start
+
+
 class Pages(NamedTuple):
     dictionary_bytes: int
     page_bytes: int  # the largest

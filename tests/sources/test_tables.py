@@ -86,6 +86,13 @@ def test_no_damage_to_a_parquet_footer_crashes_or_shortens(tmp_path):
                 assert len(texts_in(tmp_path / "a.parquet", data[:at] + bytes([data[at] ^ flip]) + data[at + 1 :])) == 3
 
 
+@pytest.mark.parametrize("options", [{}, {"write_page_index": True}], ids=str)
+def test_parquet_files_that_were_joined_are_not_read_as_the_first_alone(tmp_path, options):
+    first, second = (parquet([{"text": text, "n": 1}], compression="none", **options) for text in ("one", "two"))
+    with pytest.raises(InputError, match="joined end to end"):
+        texts_in(tmp_path / "a.parquet", first + second)
+
+
 def test_a_parquet_page_that_fails_its_checksum_is_an_error(tmp_path):
     data = parquet([{"text": text} for text in TEXTS], compression="none", write_page_checksum=True)
     with pytest.raises(InputError, match="corrupt"):
