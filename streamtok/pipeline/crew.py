@@ -60,7 +60,7 @@ class Crew:
             raise self._refusal()
         memo_code = self._memo_code(hopeful)
         likely = replace(cautious, load_bytes=(low + high) // 2, tokenizer_bytes=(low + high) // 4)
-        likely_plan = self._plan(replace(likely, memo=_memo_cost(cautious.engine_rate // 8) if memo_code else None))
+        likely_plan = self._plan(replace(likely, memo=_likely_memo_cost(cautious) if memo_code else None))
         if likely_plan and likely_plan.workers:
             sure_plan = self._plan(replace(likely, load_bytes=high))
             hello = self._load(max(1, min(likely_plan.workers, sure_plan.workers if sure_plan else 0)))
@@ -105,7 +105,7 @@ class Crew:
 
     def budget_for(self, suffices: Callable[[Plan], bool]) -> str:
         """A larger budget may well compile the memo, and spend itself on that."""
-        memos = (None, self._needs.memo or _memo_cost(self._needs.engine_rate // 8))
+        memos = (None, self._needs.memo or _likely_memo_cost(self._needs))
         variants = (replace(self._needs, memo=memo) for memo in memos)
         return format_budget(max(least_budget(needs, self._machine.cores, self._run, suffices) for needs in variants))
 
@@ -160,6 +160,11 @@ class Crew:
             fewer = ", or fewer --workers" if run.workers else ""
             return BudgetError(f"--memory {format_size(run.memory)} cannot hold {job}. Pass --memory {needed}{fewer}.")
         return BudgetError(f"{job} needs --memory {needed}, and only {format_size(available)} is available here.")
+
+
+def _likely_memo_cost(needs: Needs) -> MemoCost:
+    """Before the tokenizer has told: the memo repays its start-up in about an eighth of a second of the engine."""
+    return _memo_cost(needs.engine_rate // 8)
 
 
 def _memo_cost(pays_from: int) -> MemoCost:

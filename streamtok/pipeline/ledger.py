@@ -32,7 +32,7 @@ class Ledger:
         self._content, self._run, self._log = content, run, log
         self.source: Source | None = None  # the file that is under way
         self._checked = True
-        self._committed_offset: int | None = None
+        self._committed_offset = 0
 
     def take(self, result: Result) -> int:
         """Account for a task, and return the id of its first sample."""
@@ -91,7 +91,7 @@ class Ledger:
                 f"{source.name}: all {position.records} records are bad, the last because {self._last_reason}."
             )
         self._checked = not all_bad and (chunk.checked is None or chunk.checked >= chunk.end)
-        if not all_bad and (chunk.checked is None or chunk.checked >= (self._committed_offset or 0)):
+        if not all_bad and (chunk.checked is None or chunk.checked >= self._committed_offset):
             self.provisional = False
         self.source = None if chunk.last else source
         if chunk.last:
