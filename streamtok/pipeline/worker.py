@@ -72,7 +72,7 @@ class Worker:
     def configure(self, plan: Plan, kept: pa.Schema | None, memo_code: bytes | None) -> None:
         machine.reuse_buffers(plan.task_bytes)
         self._plan, self._parsing = plan, replace(self._parsing, kept=kept)
-        self._encoder.configure(work_bytes=plan.work_bytes, memo_bytes=plan.memo_bytes, memo_code=memo_code)
+        self._encoder.configure(work_bytes=plan.work_bytes, memo_bytes=plan.memo_bytes * plan.threads, memo_code=memo_code)
         if plan.flight_bytes * RECORD_COST < self._deriving_bytes:
             self.cuts()  # there is room for that only now, before any text is held
         machine.trim_heap()
@@ -104,11 +104,11 @@ class Worker:
         """With the other workers idle, a stretch of text with no safe cut can have their memory too."""
         plan = self._plan
         work_bytes = max(plan.work_bytes, plan.stretch_bytes - self._beyond_a_task(task))
-        self._encoder.configure(work_bytes=work_bytes, memo_bytes=plan.memo_bytes)
+        self._encoder.configure(work_bytes=work_bytes, memo_bytes=plan.memo_bytes * plan.threads)
         try:
             return self.process(task)
         finally:
-            self._encoder.configure(work_bytes=plan.work_bytes, memo_bytes=plan.memo_bytes)
+            self._encoder.configure(work_bytes=plan.work_bytes, memo_bytes=plan.memo_bytes * plan.threads)
             machine.trim_heap()
 
     def _beyond_a_task(self, task: Task) -> int:

@@ -40,7 +40,7 @@ def test_memo_equals_engine_with_a_table_that_keeps_evicting(variant):
     for seed in range(6):
         texts = hard_texts(encoder.spec, 60, seed, longest=40)
         assert wrong_texts(encoder, [*texts, "".join(texts), *texts[::-1]]) == []
-    assert encoder._governor.memo.sweeps > 0
+    assert encoder._governor.memo.table.sweeps > 0
 
 
 def test_memo_equals_engine_when_misses_share_one_call(variant, monkeypatch):
@@ -109,12 +109,12 @@ def test_a_full_memo_keeps_what_is_frequent():
         encoder.encode(frequent)
         assert asked(encoder) == before
         encoder.encode(Ragged.from_strings([noise(300, seed)]))
-    assert encoder._governor.memo.sweeps > 5
+    assert encoder._governor.memo.table.sweeps > 5
 
 
 def test_keys_are_compared_whole_even_when_every_hash_collides():
     encoder = configured(tiny("llama3"), memo_bytes=1 << 20)
-    encoder._governor.memo._state[[layout.SEED_LOW, layout.SEED_HIGH]] = 0
+    encoder._governor.memo.table.shape[[layout.LINES, layout.SEED_LOW]] = 1, 0
     text = "".join(f" {word}sameending" for word in noise(30, seed=8).split()) + noise(100, seed=9)
     assert wrong_texts(encoder, [text, text]) == wrong_texts(encoder, [text]) == []
 
@@ -135,7 +135,7 @@ def test_the_memo_rests_on_text_that_never_repeats_and_comes_back():
 def test_a_damaged_table_stops_the_run():
     encoder = configured(tiny("bytelevel"), memo_bytes=1 << 20)
     encoder.encode(Ragged.from_strings([prose(1000, seed=10)]))
-    encoder._governor.memo._table.reshape(-1, layout.ENTRY)[:, 16] ^= 1
+    encoder._governor.memo.table.entries.reshape(-1, layout.ENTRY)[:, 16] ^= 1
     with pytest.raises(MachineError, match="disagree"):
         for seed in range(100):
             encoder.encode(Ragged.from_strings([prose(30_000, seed)]))

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from streamtok.encode.cuts import Cuts
 from streamtok.encode.direct import Direct
 from streamtok.encode.footprint import MIB, model_type
+from streamtok.encode.memo.memo import Memo
 from streamtok.encode.memo.misses import FromEngine, FromParts
 from streamtok.encode.memo.native import loops
-from streamtok.encode.memo.table import Memo
+from streamtok.encode.memo.table import Table
 from streamtok.encode.memo.ties import Ties, within_words
 from streamtok.encode.proof import whole_words
 from streamtok.encode.proof.derive import derive
@@ -41,7 +42,7 @@ class Blueprint(NamedTuple):
 
     cuts: Cuts
     ties: Ties | None  # for Unigram, whose words are remembered in parts too
-    table_bytes: int
+    tables: list[Table]
 
 
 def design(direct: Direct, size: int, code: bytes | None) -> Blueprint | None:
@@ -57,17 +58,19 @@ def design(direct: Direct, size: int, code: bytes | None) -> Blueprint | None:
     loops(code)
     if _takes_whole_tokens(document) and cuts.depth and not cuts.marks_first:
         cuts = whole_words.relax(cuts, model["vocab"], direct.engine)
-    return Blueprint(cuts, Ties(document), left_over) if in_parts and cuts.depth else Blueprint(cuts, None, size)
+    if in_parts and cuts.depth:
+        return Blueprint(cuts, Ties(document), [Table(left_over // 2), Table(left_over // 2)])
+    return Blueprint(cuts, None, [Table(size)])
 
 
 def assemble(direct: Direct, blueprint: Blueprint) -> tuple[Memo, list[FromEngine]]:
     """A memo for one thread, and each part of it that calls the engine."""
-    cuts, ties, size = blueprint
+    cuts, ties, tables = blueprint
     memo = partial(Memo, dtype=direct.dtype, miss_bytes=lambda: max(direct.call_bytes * 2 // 3, 1))
     if ties is None:
         whole = FromEngine(direct, cuts)
-        return memo(cuts, whole, size=size), [whole]
+        return memo(cuts, whole, tables[0]), [whole]
     fine = within_words(cuts)
     whole, part = FromEngine(direct, fine), FromEngine(direct, fine, ties)
-    parts = FromParts(direct, memo(fine, part, size=size // 2), whole, ties)
-    return memo(cuts, parts, size=size // 2, miss_bytes=lambda: max(direct.work_bytes // 32, 1)), [whole, part]
+    parts = FromParts(direct, memo(fine, part, tables[1]), whole, ties)
+    return memo(cuts, parts, tables[0], miss_bytes=lambda: max(direct.work_bytes // 32, 1)), [whole, part]

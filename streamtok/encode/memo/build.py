@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
+from importlib import import_module
 
 import llvmlite.binding as llvm
 import numba
 
-from streamtok.encode.memo import kernels, margins, native
+from streamtok.encode.memo import native
 from streamtok.encode.memo.layout import SIGNATURES
 
 _PROVIDED = ("llvm.", "memcpy", "memmove", "memset")
@@ -18,13 +19,14 @@ def build() -> bytes:
     pointer, integer = numba.types.CPointer, numba.types.int64
     kinds = {"b": pointer(numba.types.uint8), "i": pointer(numba.types.int32), "q": pointer(integer), "n": integer}
     module = llvm.parse_assembly("")
-    for name, signature in SIGNATURES.items():
+    for path, signature in SIGNATURES.items():
+        home, name = path.split(".")
         compiler = numba.cfunc(integer(*(kinds[kind] for kind in signature)), error_model="numpy", forceinline=True)
-        compiled = compiler(getattr(kernels, name, None) or getattr(margins, name))
+        compiled = compiler(getattr(import_module(f"streamtok.encode.memo.{home}"), name))
         part = llvm.parse_assembly(compiled.inspect_llvm())
         for function in part.functions:
             if function.name == compiled.native_name:
-                function.name = native.SYMBOL_PREFIX + name
+                function.name = native.SYMBOL_PREFIX + path
             elif not function.is_declaration:
                 function.linkage = "internal"
         module.link_in(part)

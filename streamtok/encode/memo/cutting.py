@@ -9,13 +9,14 @@ from numba.extending import register_jitable
 
 from streamtok.encode import cuts
 from streamtok.encode.cuts import ALL_GUARDS, KIND, LAST_CODE, ORDINARY_GUARDS, SAFE_BEFORE_WORD, judge
-from streamtok.encode.memo.intrinsics import load8, load16, lowest_bit, places, without_lowest_bit
+from streamtok.encode.memo.intrinsics import load8, load16, lowest_bit, places, prefetch, without_lowest_bit
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Pointer = Any
 
 _FOLLOWERS = 2 << 16  # `quick` holds a table of pairs without special tokens, one with them, and then the followers
 _SPACE = 32
+_READ_AHEAD = 1024
 
 
 def inlined(function: Function) -> Function:
@@ -93,6 +94,7 @@ def find_cuts(
     table = special << 16
     while at < stop:
         if at + 65 <= total:
+            prefetch(text, at + _READ_AHEAD)
             asked, wide = places(text, at)
             if wide == 0 and at + 65 <= end:
                 count = _ascii_cuts(text, at, asked, rules, table, found, count)

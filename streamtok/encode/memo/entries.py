@@ -1,4 +1,4 @@
-"""Compiled helpers of kernels.py: make a piece's key, find its entry, and copy bytes."""
+"""Compiled helpers of the memo's loops: make a piece's key, find its entry, and copy bytes."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ from typing import Any
 
 from streamtok.encode.memo import layout as at
 from streamtok.encode.memo.cutting import Pointer, inlined
-from streamtok.encode.memo.intrinsics import copy16, load8, load32, load64, times
-from streamtok.encode.memo.layout import ENTRY, HEADER, PENDING, SHORT_PIECE, VOID
+from streamtok.encode.memo.intrinsics import acquire, copy16, load8, load32, load64, times, wide_product
+from streamtok.encode.memo.layout import ENTRY, HEADER, SHORT_PIECE
 
 TAG = ENTRY - 1
-_LONG, FIRST_PIECE = 1 << 61, 1 << 62  # in a key's last byte
-_MIXER = 0x2545F4914F6CDD1D
+ROLE_SHIFT = 62  # a key's last byte holds the piece's role too
+_LONG = 1 << 61
 
 
 @inlined
@@ -36,7 +36,7 @@ def copy_exactly(target: Pointer, to: int, source: Pointer, start: int, size: in
 
 
 @inlined
-def _same(one: Pointer, start: int, other: Pointer, other_start: int, size: int) -> bool:
+def same(one: Pointer, start: int, other: Pointer, other_start: int, size: int) -> bool:
     """For 8 bytes or more."""
     difference = load64(one, start + size - 8) ^ load64(other, other_start + size - 8)
     done = 0
@@ -47,17 +47,21 @@ def _same(one: Pointer, start: int, other: Pointer, other_start: int, size: int)
 
 
 @inlined
-def home(low: int, high: int, hashing: Any) -> int:
-    """The byte at which a key's search begins. The seeds are random, so no text can be made to collide."""
-    seed_low, seed_high, slots = hashing
-    mixed = times(low, seed_low) ^ times(high, seed_high)
-    return int(((times(mixed ^ mixed >> 32, _MIXER) >> 32 & 0xFFFFFFFF) * slots >> 32) * ENTRY)
+def hashing_of(shape: Pointer) -> tuple[int, int, int]:
+    return shape[at.SEED_LOW], shape[at.SEED_HIGH], shape[at.LINES]
 
 
 @inlined
-def make_key(text: Pointer, start: int, size: int, total: int, masks: Pointer, seed: int) -> tuple[int, int]:
-    if size <= SHORT_PIECE and start + 16 <= total:
-        return load64(text, start) & masks[2 * size], load64(text, start + 8) & masks[2 * size + 1] | size << 56
+def home(low: int, high: int, hashing: Any) -> int:
+    """The byte at which a key's search begins. The seeds are random, so no text can be made to collide."""
+    seed_low, seed_high, lines = hashing
+    upper, lower = wide_product(low ^ seed_low, high ^ seed_high)
+    return int(wide_product(upper ^ lower, lines)[0] * at.LINE)
+
+
+@inlined
+def any_key(text: Pointer, start: int, size: int, seed: int) -> tuple[int, int]:
+    """Reads nothing beyond the piece."""
     low = high = 0
     if size <= SHORT_PIECE:
         for index in range(size):
@@ -72,21 +76,22 @@ def make_key(text: Pointer, start: int, size: int, total: int, masks: Pointer, s
 
 
 @inlined
-def search(stores: Any, text: Pointer, start: int, size: int, low: int, high: int, entry: int) -> int:
-    """The piece's entry, or the empty one where it belongs, or -1."""
-    table, arena, misses = stores
-    for _ in range(at.PROBES):
-        other = load64(table, entry + 8)
+def is_kept(size: int, high: int) -> bool:
+    """The caller's cut may be of a kind that needs another anchor, so the piece after it is in no entry."""
+    return size <= at.LONGEST_PIECE and high >> ROLE_SHIFT & 3 != at.RESUMED
+
+
+@inlined
+def search(table: Pointer, arena: Pointer, text: Pointer, start: int, size: int, key: Any) -> tuple[int, bool]:
+    """The piece's entry and True; or else the empty one where it belongs, or -1."""
+    low, high, entry = key
+    last = entry + at.PROBES * ENTRY
+    while entry < last:
+        other = acquire(table, entry + 8)
         if other == 0:
-            return entry
-        if other == high and load64(table, entry) == low and table[entry + TAG] != VOID:
-            if size <= SHORT_PIECE:
-                return entry
-            place = load32(table, entry + 16)
-            if table[entry + TAG] == PENDING:
-                if _same(text, start, text, misses[place * at.MISS_FIELDS + at.START], size):
-                    return entry
-            elif _same(text, start, arena, place + HEADER, size):
-                return entry
+            return entry, False
+        alike = other == high and load64(table, entry) == low
+        if alike and (size <= SHORT_PIECE or same(text, start, arena, load32(table, entry + 16) + HEADER, size)):
+            return entry, True
         entry += ENTRY
-    return -1
+    return -1, False

@@ -9,8 +9,8 @@ from streamtok.encode.batching import in_batches
 from streamtok.encode.direct import Direct
 from streamtok.encode.memo.costs import Pace
 from streamtok.encode.memo.layout import HOLDS_SPECIAL, RESUMES
+from streamtok.encode.memo.memo import Memo
 from streamtok.encode.memo.misses import FromEngine
-from streamtok.encode.memo.table import Memo
 from streamtok.errors import MachineError
 from streamtok.ragged import Array, Ragged
 

@@ -1,4 +1,4 @@
-"""What Numba has no words for: unaligned access through a pointer to bytes, prefetching, and 64 bytes at a time."""
+"""What Numba has no words for: unaligned access through a pointer to bytes, atomics, hints, and 64 bytes at a time."""
 
 from __future__ import annotations
 
@@ -45,12 +45,58 @@ def _copy16(_context: Any, target: Any, to: Any, source: Any, at: Any) -> Any:
     return types.void(target, types.int64, source, types.int64), generate
 
 
+def _copy15(_context: Any, target: Any, to: Any, source: Any, at: Any) -> Any:
+    """And a zero after them."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        kind = ir.VectorType(ir.IntType(8), 16)
+        value = builder.and_(builder.load(_address(builder, args[2], args[3], kind), align=1), kind([0xFF] * 15 + [0]))
+        builder.store(value, _address(builder, args[0], args[1], kind), align=1)
+
+    return types.void(target, types.int64, source, types.int64), generate
+
+
+def _acquire(_context: Any, base: Any, offset: Any) -> Any:
+    """Load 8 aligned bytes, and from then on see all that the thread which released them had written."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.load_atomic(_address(builder, args[0], args[1], ir.IntType(64)), "acquire", 8)
+
+    return types.int64(base, types.int64), generate
+
+
+def _release(_context: Any, base: Any, offset: Any, value: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        builder.store_atomic(args[2], _address(builder, args[0], args[1], ir.IntType(64)), "release", 8)
+
+    return types.void(base, types.int64, types.int64), generate
+
+
+def _advanced(_context: Any, base: Any, offset: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.gep(args[0], [args[1]])
+
+    return base(base, types.int64), generate
+
+
+def _likely(_context: Any, condition: Any) -> Any:
+    """Keeps the registers for the common case."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        bit = ir.IntType(1)
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(bit, [bit, bit]), "llvm.expect.i1")
+        return builder.call(function, [args[0], bit(1)])
+
+    return types.boolean(types.boolean), generate
+
+
 def _prefetch(_context: Any, base: Any, offset: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
         word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [args[0].type, word, word, word])
+        byte = ir.IntType(8)
+        kind = ir.FunctionType(ir.VoidType(), [byte.as_pointer(), word, word, word])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.gep(args[0], [args[1]]), word(0), word(3), word(1)])
+        builder.call(function, [_address(builder, args[0], args[1], byte), word(0), word(3), word(1)])
 
     return types.void(base, types.int64), generate
 
@@ -62,6 +108,18 @@ def _times(_context: Any, a: Any, b: Any) -> Any:
         return builder.mul(args[0], args[1])
 
     return types.int64(types.int64, types.int64), generate
+
+
+def _wide_product(_context: Any, a: Any, b: Any) -> Any:
+    """The upper and the lower half of the unsigned product."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(builder.zext(args[0], wide), builder.zext(args[1], wide))
+        halves = [builder.trunc(half, args[0].type) for half in (builder.lshr(product, wide(64)), product)]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(types.int64, 2)(types.int64, types.int64), generate
 
 
 def _places(_context: Any, text: Any, at: Any) -> Any:
@@ -108,6 +166,12 @@ def _without_lowest_bit(_context: Any, bits: Any) -> Any:
 load8, load16, load32, load64 = map(_loader, (8, 16, 32, 64))
 store32, store64 = map(_storer, (32, 64))
 copy16: Any = intrinsic(_copy16)
+copy15: Any = intrinsic(_copy15)
+acquire: Any = intrinsic(_acquire)
+release: Any = intrinsic(_release)
+advanced: Any = intrinsic(_advanced)
+likely: Any = intrinsic(_likely)
+wide_product: Any = intrinsic(_wide_product)
 prefetch: Any = intrinsic(_prefetch)
 times: Any = intrinsic(_times)
 places: Any = intrinsic(_places)

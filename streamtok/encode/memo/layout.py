@@ -1,45 +1,41 @@
-"""How the memo lies in memory: what the compiled loops and their Python driver must agree on."""
+"""How the memo lies in memory: what the compiled loops and their Python drivers must agree on."""
 
-# An entry is 32 bytes: a key of 16, a value of 15 and a tag.
+# An entry is 32 bytes: a key of 16, a value of 15 and a tag. A search begins at a cache line, which holds two.
 #   A short piece is its own key, with its length in the last byte. A long piece's key is a digest, and its bytes
 #   lie in the arena, to be compared on every hit. The key of an empty entry ends in 8 zero bytes.
 #   A value is the ids themselves, or says where in the arena they are.
-ENTRY = 32
+# Threads read the table while one of them adds to it. The end of a key is written last and read first.
+ENTRY, LINE = 32, 64
 SHORT_PIECE = 15
 LONGEST_PIECE = 1024
 LONGEST_JOINED = 4096
 """A longer miss may need cutting further, so it does not share an engine call with the others."""
-INLINE = 14
 PROBES = 48
 """No look-up goes further, whatever the text. The table has this many spare entries instead of wrapping around."""
 
-# A tag up to INLINE is the size of the ids in bytes. Otherwise:
-IN_ARENA = 15
-UNTRIED = 16
-"""Added to either: not found since it was stored or last swept."""
-PENDING = 32
-"""The value is the number of a miss that the engine has yet to encode."""
-VOID = 33
-"""The arena had no room for it."""
+INLINE = 16
+"""A tag up to this is the size of the ids in bytes. It may stand in place of their last byte, if that is 0."""
+IN_ARENA = 17
+VOID = 18
+"""An entry that a sweep is about to drop."""
+UNTRIED = 32
+"""Added to a tag: not found since it was stored or last swept."""
 
 # An arena record is its entry's number and its own size (4 bytes each), a long piece's bytes, and the ids.
 HEADER = 8
 
 BLOCK = 4096
-"""Bytes of text that are cut, then hashed, then looked up: their entries arrive in the cache meanwhile."""
+"""Bytes of text that are cut, and then looked up."""
+AHEAD = 32
+"""A piece is hashed this many pieces before it is looked up, and its entry arrives in the cache meanwhile."""
 SLACK = 64
 """Spare bytes at the end of a buffer, since copies go 16 bytes at a time."""
 
-# The fields of `state`, an array of int64.
+# The fields of a table's `shape`, an array of int64.
+LINES, SEED_LOW, SEED_HIGH, ENTRIES, MOST_ENTRIES, ARENA_USED, ARENA_SIZE, SHAPE_FIELDS = range(8)
+
+# The fields of one thread's `state`, another.
 (
-    SLOTS,
-    ENTRIES,
-    MOST_ENTRIES,
-    TRIED,
-    ARENA_USED,
-    ARENA_SIZE,
-    SEED_LOW,
-    SEED_HIGH,
     PAIR_MASK,
     ENOUGH,  # Cuts.enough
     MARKS_FIRST,  # whether a text's first piece is encoded otherwise than the same piece later
@@ -53,16 +49,19 @@ SLACK = 64
     MOST_GAPS,
     MISSED_BYTES,
     MOST_MISSED_BYTES,
-    MISS_OVERHEAD,
     PIECES,
     FIELDS,
-) = range(24)
+) = range(15)
 
 # A miss is a distinct piece for the engine; a gap is a place where the ids of one belong. Both are rows of int64.
-START, LENGTH, SLOT, ROLE, MISS_FIELDS = range(5)
+START, LENGTH, ROLE, KEY_LOW, KEY_HIGH, MISS_FIELDS = range(6)
 GAP_AT, GAP_MISS, GAP_START, GAP_FIELDS = range(4)
 LATER, FIRST, RESUMED = range(3)
 """A piece's role: after a cut of ours, first in its text, or first after the caller's cut."""
+MISS_OVERHEAD = 16
+"""Bytes of separator and anchor."""
+RECENT = 1 << 16
+"""Slots that remember a miss each, so that a piece that comes again before it is stored is asked for once."""
 
 MARKER_LEAD = 255
 """The lead that is a marker: a character that parts misses more cheaply than a special token does."""
@@ -80,11 +79,11 @@ LONGEST_SPELLING = 1024
 
 # The loops that Python calls, and their parameters: pointers to bytes (b), int32 (i) or int64 (q), and integers (n).
 SIGNATURES = {
-    "scan": "qbqnb" + "qqbbb" + "bb" + "iqbqqq",
-    "join": "bqnnqbqbbqn",
-    "store": "qbbbqbqq",
-    "patch": "qbqbqqqnqbn",
-    "sweep": "qbbn",
-    "enter": "bqqnin",
-    "doubt": "iqqn" + "bqqninn" + "bqb",
+    "scanning.scan": "qbqnb" + "qqbbb" + "qbb" + "ibqi" + "bqqq",
+    "splicing.join": "bqnnqbqbbqn",
+    "splicing.patch": "qbqbqqqnqbn",
+    "upkeep.store": "qbbbqnbqq",
+    "upkeep.sweep": "qbbn",
+    "margins.enter": "bqqnin",
+    "margins.doubt": "iqqn" + "bqqninn" + "bqb",
 }

@@ -9,8 +9,8 @@ import numpy as np
 from streamtok.encode.cuts import ALL_GUARDS, Cuts, UncuttableError, judge
 from streamtok.encode.direct import Direct
 from streamtok.encode.memo import layout as at
+from streamtok.encode.memo.memo import Memo
 from streamtok.encode.memo.native import addresses, loops
-from streamtok.encode.memo.table import Memo
 from streamtok.encode.memo.ties import Ties
 from streamtok.encode.proof.unicode import SIZE
 from streamtok.ragged import Array, Ragged, gather

@@ -26,7 +26,8 @@ from streamtok.errors import MachineError
 
 SYMBOL_PREFIX = "streamtok_"
 _HERE = Path(__file__).parent
-_SOURCES = ("../cuts", "build", "cutting", "entries", "intrinsics", "kernels", "layout", "margins", "native")
+_SOURCES = ("../cuts", "build", "cutting", "entries", "intrinsics", "layout", "native")
+_SOURCES += tuple(sorted({path.split(".")[0] for path in SIGNATURES}))
 _CHECKSUM = 16
 
 
@@ -59,7 +60,7 @@ def target_machine() -> Any:
 
 
 class Loops:
-    """The functions of kernels.py and margins.py, which take addresses for pointers."""
+    """The functions that layout.py lists, which take addresses for pointers."""
 
     def __init__(self, code: bytes) -> None:
         import llvmlite.binding as llvm
@@ -68,7 +69,7 @@ class Loops:
         self._linker.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._linker.finalize_object()
         functions = map(self._function, SIGNATURES)
-        self.scan, self.join, self.store, self.patch, self.sweep, self.enter, self.doubt = functions
+        self.scan, self.join, self.patch, self.store, self.sweep, self.enter, self.doubt = functions
 
         machine.release_library("libllvmlite")
 
