@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import codecs
 import json
+from dataclasses import replace
 from functools import cache, lru_cache
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -25,6 +27,7 @@ from streamtok.units import KIB
 
 DEEPEST = 200  # levels of nesting: fixed, so that the room left on Python's stack does not decide
 SHORTCUT_BYTES = 8 * KIB
+_LARGEST_SHORTCUT = 999_000  # Arrow 27 refuses a record of a million bytes
 _SHAPE_BYTES, _SHAPE_FIELDS = 512 * KIB, 16  # of a first record that is taken as the pattern for the others
 
 _TOO_DEEP = f"the JSON is nested more than {DEEPEST} levels deep. Mend the record"
@@ -56,10 +59,19 @@ def parse_values(view: Array, starts: Array, ends: Array, lines: Array, line_cou
     """Between the values, which are `trimmed` and not empty, `view` holds only whitespace."""
     content = parsing.content
     if len(view) >= SHORTCUT_BYTES and len(starts) and not (content.chat or content.answers_field or content.keep):
-        texts = _clean_texts(view, starts, ends, tuple(path for _, path in text_fields(content)))
+        large = np.flatnonzero(ends - starts >= _LARGEST_SHORTCUT)
+        if len(large) and len(starts) > 1:
+            runs = pairwise(sorted({0, *large.tolist(), *(large + 1).tolist(), len(starts)}))
+            parts = [_parse_run(view, starts[a:b], ends[a:b], lines[a:b], parsing) for a, b in runs]
+            return replace(Samples.join(parts), line_count=line_count)
+        texts = not len(large) and _clean_texts(view, starts, ends, tuple(path for _, path in text_fields(content)))
         if texts:
             return Samples(lines, line_count, texts[0], texts[1] if len(texts) > 1 else None)
     return samples_from_records(decode_all(view, starts, ends), lines, line_count, parsing)
+
+
+def _parse_run(view: Array, starts: Array, ends: Array, lines: Array, parsing: Parsing) -> Samples:
+    return parse_values(view[starts[0] : ends[-1]], starts - starts[0], ends - starts[0], lines, 0, parsing)
 
 
 def decode_all(view: Array, starts: Array, ends: Array) -> list[Any]:

@@ -133,6 +133,17 @@ def test_the_shortcut_for_records_of_strings_accepts_the_same_lines(tmp_path, mo
         assert fast == texts_in(path), path.read_bytes()
 
 
+def test_records_too_large_for_the_shortcut_leave_it_to_their_neighbours(tmp_path, monkeypatch):
+    large = {"text": "é" * 500_000}
+    data = jsonl([large, *PADDING, large, large], ensure_ascii=False) + b"\n" + jsonl(PADDING) + b"{}\n"
+    decoded, decode_all = [], json_records.decode_all
+    monkeypatch.setattr(json_records, "decode_all", lambda *given: decoded.append(len(given[1])) or decode_all(*given))
+    *good, bad = texts_in(tmp_path / "a.jsonl", data, task_bytes=8 << 20)
+    assert good == [record["text"] for record in [large, *PADDING, large, large, *PADDING]]
+    assert bad.line == 2 * len(PADDING) + 5
+    assert decoded == [1, 1, 1, len(PADDING) + 1]
+
+
 def outcome(path, **options):
     try:
         return texts_in(path, **options)
