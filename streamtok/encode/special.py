@@ -2,49 +2,75 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 import numpy as np
 
 from streamtok.ragged import Array, Ragged
 
 _SLICE = 1 << 18  # bounds the temporary arrays
-_FILTER_DEPTH = 3
+_LOST, _FOUND, _ROOT = range(3)  # nodes of the trie
 
 
 class TokenFinder:
-    """Says which texts hold any of some tokens. Array filters on the first bytes spare most texts the search."""
+    """Says which texts hold any of some tokens. All the places where one may begin walk a trie in step."""
 
     def __init__(self, tokens: Iterable[str]) -> None:
-        encoded = sorted({token.encode() for token in tokens if token})
-        self._source = b"|".join(map(re.escape, encoded))
-        self._pattern: re.Pattern[bytes] | None = None  # a thousand tokens take a while to compile
-        self._firsts = sorted({token[0] for token in encoded})
-        self._followers = np.zeros((min([_FILTER_DEPTH, *(len(token) - 1 for token in encoded)]), 256), bool)
-        for depth, allowed in enumerate(self._followers, 1):
-            allowed[[token[depth] for token in encoded]] = True
+        self._tokens = sorted({token.encode() for token in tokens if token}, key=len)
+        self._firsts = sorted({token[0] for token in self._tokens})
 
     def holders(self, texts: Ragged) -> Array:
         found = np.zeros(len(texts), bool)
-        for start in range(0, len(texts.values), _SLICE):
-            for first in self._firsts:
-                at = np.flatnonzero(texts.values[start : start + _SLICE] == first) + start
-                for depth, allowed in enumerate(self._followers, 1):
-                    at = at[allowed[texts.values.take(at + depth, mode="clip")]]
-                if len(at):
-                    self._confirm(texts, at, found)
+        for first in self._firsts:
+            for at in _places(texts.values, first):
+                self._walk(texts, at, first, found)
         return found
 
-    def _confirm(self, texts: Ragged, candidates: Array, found: Array) -> None:
-        self._pattern = self._pattern or re.compile(self._source)
-        owners = np.searchsorted(texts.offsets, candidates, "right") - 1
-        data = texts.values.data
-        for at, owner, end in zip(
-            candidates.tolist(), owners.tolist(), texts.offsets[owners + 1].tolist(), strict=True
-        ):
-            if not found[owner] and self._pattern.match(data, at, end):
-                found[owner] = True
+    def _walk(self, texts: Ragged, at: Array, first: int, found: Array) -> None:
+        columns, steps = self._trie
+        nodes, size = np.full(len(at), steps[_ROOT, columns[first]]), 1
+        while True:
+            if (ended := nodes == _FOUND).any():
+                owners = np.searchsorted(texts.offsets, at[ended], "right") - 1
+                found[owners[at[ended] + size <= texts.offsets[owners + 1]]] = True
+            (alive,) = (nodes >= _ROOT).nonzero()
+            if not len(alive):
+                return
+            at = at.take(alive)
+            read = columns.take(texts.values.take(at + size, mode="clip"))
+            nodes, size = steps.take(nodes.take(alive) * steps.shape[1] + read), size + 1
+
+    @cached_property
+    def _trie(self) -> tuple[Array, Array]:
+        """Each byte's column, and for each node the one to which each column leads."""
+        used = sorted(set(b"".join(self._tokens)))
+        columns = np.zeros(256, np.uint8)
+        columns[used] = np.arange(len(used)) + 1
+        edges: dict[tuple[int, int], int] = {}
+        count = _ROOT + 1
+        for token in self._tokens:
+            node = _ROOT
+            for place, byte in enumerate(token, 1):
+                node = edges.setdefault((node, byte), _FOUND if place == len(token) else count)
+                count += node == count
+                if node == _FOUND:  # perhaps by a shorter token, which then suffices
+                    break
+        steps = np.full((count, len(used) + 1), _LOST, np.int32)
+        nodes, read = np.array(list(edges)).T
+        steps[nodes, columns[read]] = list(edges.values())
+        return columns, steps
+
+
+def _places(values: Array, byte: int) -> Iterator[Array]:
+    """Where `byte` is, in groups that are bounded but few: each step of a walk has a fixed cost."""
+    group: list[Array] = []
+    for start in range(0, len(values), _SLICE):
+        if len(at := (values[start : start + _SLICE] == byte).nonzero()[0]):
+            group.append(at + start)
+        if group and (start + _SLICE >= len(values) or sum(map(len, group)) > _SLICE // 8):
+            yield np.concatenate(group)
+            group = []
 
 
 def rows_with(ids: Ragged, wanted: Array) -> Array:

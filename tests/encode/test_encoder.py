@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import random
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import tokenizers
 
-from streamtok.encode import footprint
+from streamtok.encode import footprint, special
 from streamtok.encode.encoder import Encoder
 from streamtok.encode.spec import locate
 from streamtok.errors import UsageError
@@ -81,6 +82,16 @@ def test_the_end_token_in_text_becomes_the_end_id(name):
     assert encoded.ids[0][-1] == tiny(name).token_id("eos", None)
     assert encoded.special.tolist() == [True, False, False]
     assert not encoded.bad.any()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_special_text_is_found_within_a_text_and_never_across_two(seed, monkeypatch):
+    monkeypatch.setattr(special, "_SLICE", 64)
+    rng = random.Random(seed)
+    tokens = ["".join(rng.choices("<>s/é", k=rng.randrange(1 + (seed > 2), 7))) for _ in range(1 + seed % 5)]
+    texts = ["".join(rng.choices([*"<>s/é x", *tokens[:1]], k=rng.randrange(9))) for _ in range(500)]
+    found = special.TokenFinder(tokens).holders(Ragged.from_strings(texts))
+    assert found.tolist() == [any(token in text for token in tokens) for text in texts]
 
 
 def test_literal_text_gives_no_control_id():
