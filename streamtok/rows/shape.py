@@ -148,6 +148,8 @@ class Rows:
     def _pool(self) -> Array:
         """The text, a pair's first text, one id for each item of the template, the end token, and padding."""
         recipe = self._recipe
+        if len(recipe.template) == 1 and recipe.text_eos is None and not recipe.content.pad:
+            return self._text.values
         items = [item if isinstance(item, int) else 0 for item, _ in recipe.template]
         padding = np.full(recipe.max_length or 0 if recipe.content.pad else 0, recipe.pad_id or 0, recipe.dtype)
         texts = [text.values for text in (self._text, self._first) if text is not None]
