@@ -6,6 +6,7 @@ import ctypes
 import math
 import mmap
 import os
+import re
 import resource
 import sys
 from collections.abc import Iterator
@@ -90,15 +91,18 @@ def trim_heap() -> None:
 
 def release_library(name: str) -> None:
     """Unmap the pages of a library that has done its work. Unchanged ones only: they come back if it is used again."""
-    with suppress(AttributeError):
-        for mapped in psutil.Process().memory_maps(grouped=False):
-            if name in mapped.path and "w" not in mapped.perms and not (mapped.anonymous or mapped.swap):
-                start, end = (int(address, 16) for address in mapped.addr.split("-"))
+    with suppress(OSError):
+        maps = Path("/proc/self/smaps").read_bytes()  # psutil takes 40 ms to parse all of it
+        for found in re.finditer(re.escape(name.encode()), maps):
+            if mapped := _UNCHANGED_MAP.match(maps, maps.rfind(b"\n", 0, found.start()) + 1):
+                start, end = (int(address, 16) for address in mapped.groups())
                 ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
 
 
+_UNCHANGED_MAP = re.compile(rb"(\w+)-(\w+) r-.*\n(?:[A-Z].*\n)*?Anonymous: +0 kB\n(?:[A-Z].*\n)*?Swap: +0 kB")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _claimed = False
+_kept: list[object] = []
 
 
 def claim_process() -> None:
@@ -109,6 +113,11 @@ def claim_process() -> None:
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     _tune_heap(_M_ARENA_MAX, 8)  # threads that share an arena wait for each other; each further one keeps some memory
     reuse_buffers(MIB)
+
+
+def keep_until_exit(thing: object) -> None:
+    """In a claimed process, spare the time that freeing `thing` takes. It replaces what was kept before."""
+    _kept[:] = [thing] if _claimed else []
 
 
 def reuse_buffers(task_bytes: int) -> None:

@@ -18,22 +18,16 @@ class Collector:
 
     def __init__(self, dtype: str) -> None:
         self._dtype = np.dtype(dtype)
-        self._first = np.empty(0, dtype)  # not copied unless more follow
         self._data = bytearray()
 
     def __len__(self) -> int:
-        return len(self._first) + len(self._data) // self._dtype.itemsize
+        return len(self._data) // self._dtype.itemsize
 
     def add(self, ids: Array) -> None:
-        if not len(self):
-            self._first = ids
-            return
-        self._data += self._first.data
-        self._first = np.empty(0, self._dtype)
         self._data += ids.data
 
     def finish(self, offsets: Array) -> Ragged:
-        return Ragged(np.frombuffer(self._data, self._dtype) if self._data else self._first, offsets)
+        return Ragged(np.frombuffer(self._data, self._dtype), offsets)
 
 
 def in_batches(

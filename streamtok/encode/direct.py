@@ -12,6 +12,7 @@ import numpy as np
 from streamtok.encode import footprint
 from streamtok.encode.batching import in_batches
 from streamtok.encode.cuts import Cuts, UncuttableError
+from streamtok.encode.document import model_type
 from streamtok.encode.engine import V1, Engine
 from streamtok.ragged import Array, Ragged
 
@@ -25,7 +26,7 @@ class Direct:
         self.engine = engine
         self.dtype = dtype
         self.work_bytes = work_bytes
-        self.model = footprint.model_type(document["model"])
+        self.model = model_type(document["model"])
         self._outline = document | {"model": {"type": self.model}}
         self.derived: dict[bool, Cuts] = {}  # copies share this and its lock
         self._deriving = threading.Lock()

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from streamtok.encode.cuts import Cuts, UncuttableError
 from streamtok.encode.direct import Direct
 from streamtok.encode.engine import Engine
 from streamtok.encode.memo import costs
-from streamtok.encode.proof.joins import is_byte_level
 from streamtok.encode.spec import TokenizerSpec
 from streamtok.encode.special import TokenFinder, rows_with
 from streamtok.encode.traits import Traits
@@ -21,7 +19,8 @@ from streamtok.errors import UsageError
 from streamtok.ragged import Array, Ragged
 
 if TYPE_CHECKING:
-    from streamtok.encode.memo.assembly import Blueprint
+    from streamtok.encode.head_start import HeadStart
+    from streamtok.encode.memo.assembly import Blueprint, Groundwork
     from streamtok.encode.memo.governor import Governor
 
 __all__ = ["Encoded", "Encoder", "UncuttableError"]
@@ -38,29 +37,18 @@ class Encoded(NamedTuple):
     """Whether each text gave a control id although it was to be taken literally."""
 
 
-def _prepare_memo(document: dict[str, Any], code: bytes | None) -> dict[bool, Cuts]:
-    if code is None:
-        return {}
-    from streamtok.encode.memo.assembly import prepare
-
-    return prepare(document, code)
-
-
 class Encoder:
-    def __init__(self, spec: TokenizerSpec, *, literal: bool = False, memo_code: bytes | None = None) -> None:
-        """With `memo_code`, a second core prepares for the memo while the engine loads, which takes more memory."""
+    def __init__(self, spec: TokenizerSpec, *, literal: bool = False, head_start: HeadStart | None = None) -> None:
         self.spec = spec
         document = spec.document()
-        with ThreadPoolExecutor(1) as helper:
-            derived = helper.submit(_prepare_memo, document, memo_code)
-            self.engine = engine = Engine(spec, literal=literal, document=document)
+        self._groundwork: Groundwork | None
+        engine, derived, self._groundwork = head_start or (Engine(spec, literal=literal, document=document), {}, None)
+        self.engine = engine
         single, pair = probe.templates(engine)
         dtype = probe.id_dtype(engine, document, single + pair)
-        self._pace = costs.pace(is_byte_level(document))
-        speeds = int(1e9 / self._pace.engine_byte), self._pace.pays_from
-        self.traits = Traits(dtype, single, pair, frozenset(engine.special_tokens), probe.digest(engine), *speeds)
+        self.traits = Traits(dtype, single, pair, frozenset(engine.special_tokens), probe.digest(engine))
         self._direct = Direct(engine, document, dtype, _DEFAULT_WORK_BYTES)
-        self._direct.derived |= derived.result()
+        self._direct.derived |= derived
         self._memo_bytes = 0
         self._blueprints: dict[int, Blueprint | None] = {}  # by size; twins share it
         self._governor: Governor | None = None
@@ -97,7 +85,7 @@ class Encoder:
         raise UsageError(f"The files of tokenizer {self.spec.name} name {said}. Pass {option} TOKEN.")
 
     def twin(self) -> Encoder:
-        """An encoder for another thread. It shares the engine and the cuts, and has no memo until it is configured."""
+        """An encoder for another thread. It shares the engine, the cuts and, if configured alike, the table."""
         twin = copy(self)
         twin._direct, twin._governor, twin._memo_bytes = copy(self._direct), None, 0
         return twin
@@ -117,9 +105,9 @@ class Encoder:
 
             if memo_bytes not in self._blueprints:
                 self._blueprints.clear()
-                self._blueprints[memo_bytes] = design(self._direct, memo_bytes, memo_code)
+                self._blueprints[memo_bytes] = design(self._direct, memo_bytes, memo_code, self._groundwork)
             if blueprint := self._blueprints[memo_bytes]:
-                self._governor = Governor(self._direct, *assemble(self._direct, blueprint), self._pace)
+                self._governor = Governor(self._direct, *assemble(self._direct, blueprint), costs.pace(self.spec))
 
     def encode(self, texts: Ragged, *, continues: bool = False) -> Encoded:
         """The ids of each text. With `continues`, text 0 is the rest of a longer one, after one of `cuts`."""

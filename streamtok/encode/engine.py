@@ -7,15 +7,16 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
-import numpy as np
 import tokenizers
 
 from streamtok.encode.spec import TokenizerSpec
 from streamtok.errors import UsageError
-from streamtok.ragged import Array, Ragged
+
+if TYPE_CHECKING:  # an engine can load before NumPy does: see head_start.py
+    from streamtok.ragged import Array, Ragged
 
 _library: Any = tokenizers  # the two lines have different stubs
 _PARALLELISM = "TOKENIZERS_PARALLELISM"
@@ -62,7 +63,7 @@ class Engine:
 
     def decode(self, ids: Sequence[int] | Array) -> str:
         """The text of `ids`, special tokens included."""
-        return str(self._tokenizer.decode(np.asarray(ids).tolist(), skip_special_tokens=False))
+        return str(self._tokenizer.decode(list(map(int, ids)), skip_special_tokens=False))
 
     def encode_whole(self, text: str, pair: str | None = None, special_tokens: bool = True) -> list[int]:
         """What plain `tokenizers` gives: no cuts and no memo."""
@@ -78,6 +79,10 @@ class Engine:
 
     def encode_batch(self, texts: Sequence[str], dtype: str, *, literal: bool | None = None) -> Ragged:
         """The ids of each text, without the post-processor's. Only 1.x can set `literal` for one call."""
+        import numpy as np
+
+        from streamtok.ragged import Ragged
+
         encodings = self._encodings(texts, False, self.literal if literal is None else literal)
         lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
         total = int(lengths.sum())

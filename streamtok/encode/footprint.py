@@ -7,7 +7,9 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-MIB = 1 << 20
+from streamtok.encode.document import model_type
+from streamtok.units import MIB
+
 _LEAST_LOAD, _MOST_LOAD = 3 * MIB, 10 * MIB  # whatever the vocabulary
 
 
@@ -16,17 +18,6 @@ def is_v1() -> bool:
     """Whether the installed `tokenizers` is 1.x rather than 0.23, without importing it."""
     spec = PathFinder.find_spec("tokenizers")
     return bool(spec and spec.origin and Path(spec.origin).with_name("piece_normalizers.py").exists())
-
-
-def model_type(model: dict[str, Any]) -> str:
-    """Old files do not say."""
-    if "type" in model:
-        return str(model["type"])
-    if "merges" in model:
-        return "BPE"
-    if bytes(memoryview(model["vocab"])[:1]) == b"[":
-        return "Unigram"
-    return "WordPiece" if "max_input_chars_per_word" in model else "WordLevel"
 
 
 def load_bytes(model: dict[str, Any]) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamtok.encode.footprint import model_type
+from streamtok.encode.document import model_type
 from streamtok.encode.offsets_normal import CODE_POINTS, Normal, code_points, steps
 from streamtok.ragged import Array, offsets_of
 

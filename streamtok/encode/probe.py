@@ -7,8 +7,8 @@ from typing import Any, Literal
 import msgspec
 import xxhash
 
+from streamtok.encode.document import model_type
 from streamtok.encode.engine import Engine
-from streamtok.encode.footprint import model_type
 from streamtok.encode.traits import Template
 from streamtok.errors import UsageError
 

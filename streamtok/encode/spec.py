@@ -13,6 +13,7 @@ import msgspec
 import xxhash
 
 from streamtok.encode import footprint
+from streamtok.encode.document import is_byte_level
 from streamtok.errors import MachineError, UsageError
 
 ROLES = ("bos", "eos", "pad", "unk", "cls", "sep", "mask")
@@ -39,10 +40,19 @@ class TokenizerSpec:
     """For each role, every token or id that any side file gives it."""
     load_bytes: tuple[int, int]
     """A low and a high estimate of the peak memory that loading takes."""
+    vocab_bytes: int
+    byte_level: bool
     file_hash: int = field(default=0, compare=False)
+    held: list[dict[str, Any]] = field(default_factory=list, compare=False, repr=False)
+    """The document, to spare reading it again, until someone who needs the memory clears this."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"held": []}
 
     def document(self) -> dict[str, Any]:
         """The effective tokenizer, with its vocabulary and merges left as `msgspec.Raw`."""
+        for document in self.held:
+            return document
         document, file_hash = _read(self.path)
         if file_hash != self.file_hash and _digest(document) != self.digest:
             raise MachineError(f"{self.path} changed while it was in use. Run the command again.")
@@ -64,7 +74,7 @@ def is_local(name: str) -> bool:
     return os.path.exists(name) or name.endswith(".json") or not _HUB_NAME.fullmatch(name)  # noqa: PTH110
 
 
-def locate(name: str) -> TokenizerSpec:
+def locate(name: str, *, hold: bool = False) -> TokenizerSpec:
     """Describe a hub name (`name@revision` pins it), a folder or a `tokenizer.json`."""
     if is_local(name):
         path = Path(name).expanduser().absolute()
@@ -78,9 +88,9 @@ def locate(name: str) -> TokenizerSpec:
         raise UsageError(f"No tokenizer at {path}. Pass a hub name, a tokenizer.json or a folder that holds one.")
     document, file_hash = _read(path)
     config, named = _side_files(path.parent, document)
-    return TokenizerSpec(
-        name, path, _digest(document), config, named, footprint.load_bytes(document["model"]), file_hash
-    )
+    model = document["model"]
+    facts = footprint.load_bytes(model), len(model["vocab"]), is_byte_level(document)
+    return TokenizerSpec(name, path, _digest(document), config, named, *facts, file_hash, [document] if hold else [])
 
 
 def _read(path: Path) -> tuple[dict[str, Any], int]:
@@ -97,6 +107,7 @@ def _read(path: Path) -> tuple[dict[str, Any], int]:
                 raise TypeError("an added token is malformed")
             if token.get("special"):
                 token["normalized"] = False
+        is_byte_level(document)  # a malformed pre-tokenizer fails here, where it is explained
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, KeyError, TypeError) as error:

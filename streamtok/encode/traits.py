@@ -17,7 +17,3 @@ class Traits:
     special_ids: frozenset[int]
     probe: str
     """A digest of the ids of probe texts: workers that agree on it encode alike."""
-    engine_rate: int
-    """Rough bytes a second on one core, without the memo."""
-    memo_pays_from: int
-    """The bytes of input for one worker or thread from which the memo repays its start-up."""

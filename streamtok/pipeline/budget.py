@@ -50,7 +50,7 @@ class Needs:
     input_bytes: int
     engine_rate: int  # bytes a second on one core, without the memo
     most_rate: int = _MEMO_RATE  # with it; lower where the work is mostly not encoding
-    thread_gain: float = 0.8  # what each further thread adds, as a share of what the one before did
+    thread_gain: float = 0.85  # what each further thread adds, as a share of what the one before did
     record_cost: int = RECORD_COST
     costly_bytes: int = 0  # of the input, what must be decompressed
     whole_bytes: int = 0  # of that, what workers could decompress side by side
@@ -70,12 +70,17 @@ class Plan:
     reader_bytes: int  # for a decompressor or table reader
     worker_reader_bytes: int  # the same in each worker; 0: only the parent reads
     work_bytes: int  # for one thread's calls into the tokenizer
-    memo_bytes: int  # one thread's table; 0: no memo
+    memo_bytes: int  # one thread's share of the table; 0: no memo
     growth_bytes: int  # beyond its size with the tokenizer loaded, at which a worker is replaced
 
     @property
     def encoders(self) -> int:
         return self.workers or self.threads
+
+    @property
+    def table_bytes(self) -> int:
+        """The memo's table in one process, whose threads share it."""
+        return self.memo_bytes * self.threads
 
     @property
     def stretch_bytes(self) -> int:
@@ -103,18 +108,21 @@ def plan_within(budget: int, needs: Needs, cores: int, run: Run) -> Plan | None:
     for flight_bytes in (roomy, roomy // 2, 0)[needs.record_cost > RECORD_COST :]:
         least = max(flight_bytes, _LEAST_RECORD_BYTES, needs.row_bytes)
         if plans := [plan for shape in shapes if (plan := _divide(budget, needs, shape, least))]:
-            return min(plans, key=lambda plan: (_seconds(plan, needs), plan.encoders, plan.workers, plan.memo_bytes))
+            return min(plans, key=lambda plan: _rank(plan, needs, cores))
     return None
+
+
+def first_budget(parent_bytes: int, machine: Machine, run: Run) -> int:
+    """The budget that was given, or the default one before it rises to what the job needs."""
+    available = machine.available_bytes + parent_bytes
+    return min(available // 2, _BYTES_A_CORE * machine.cores) if run.memory is None else min(run.memory, available)
 
 
 def choose_plan(needs: Needs, machine: Machine, run: Run) -> Plan | None:
     """The plan for the budget that was given, or for the default one."""
-    available = machine.available_bytes + needs.parent_bytes
-    if run.memory is not None:
-        return plan_within(min(run.memory, available), needs, machine.cores, run)
-    budget = min(available // 2, _BYTES_A_CORE * machine.cores)
+    available, budget = machine.available_bytes + needs.parent_bytes, first_budget(needs.parent_bytes, machine, run)
     plan = plan_within(budget, needs, machine.cores, run)
-    if plan and plan.flight_bytes >= _ROOMY_RECORD_BYTES:
+    if run.memory is not None or (plan and plan.flight_bytes >= _ROOMY_RECORD_BYTES):
         return plan
     needed = least_budget(needs, machine.cores, run, lambda plan: plan.flight_bytes >= _ROOMY_RECORD_BYTES)
     return plan_within(max(budget, min(needed, int(available * 0.85))), needs, machine.cores, run)
@@ -158,9 +166,13 @@ def _encoding_rate(plan: Plan, needs: Needs) -> float:
     return cores / (1 / rate + _TASK_SECONDS / plan.task_bytes)
 
 
-def _seconds(plan: Plan, needs: Needs) -> float:
+def _rank(plan: Plan, needs: Needs, cores: int) -> tuple[float, int, int, int]:
+    """The seconds that it takes, and then how lean it is."""
     start = _POOL_START_SECONDS * (1 + plan.workers / 16) if plan.workers else 0
-    return start + needs.input_bytes / min(_parent_rate(plan, needs), _encoding_rate(plan, needs))
+    seconds = needs.input_bytes / min(_parent_rate(plan, needs), _encoding_rate(plan, needs))
+    if plan.workers >= cores:  # the parent takes from their cores
+        seconds += needs.input_bytes / _WRITING_RATE / cores
+    return start + seconds, plan.encoders, plan.workers, plan.memo_bytes
 
 
 def _task_sizes(budget: int, needs: Needs, encoders: int) -> set[int]:
@@ -194,7 +206,7 @@ def _divide(budget: int, needs: Needs, shape: _Shape, flight_bytes: int) -> Plan
     spare -= workers * worker_reader
     if memo:
         # Fresh pages take time too, so the table is no larger than the text and the vocabulary call for.
-        useful = min(memo.most_table_bytes, max(needs.input_bytes // encoders // 6, needs.load_bytes // 4))
+        useful = min(memo.most_table_bytes, max(needs.input_bytes // encoders // 4, needs.load_bytes // 3 // threads))
         more = min(max(useful - memo_bytes, 0), spare * 7 // 8 // encoders)
         memo_bytes, spare = memo_bytes + more, spare - encoders * more
         memo_total = memo.private_bytes + memo_bytes

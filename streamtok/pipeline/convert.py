@@ -77,7 +77,7 @@ def _convert_until_still(job: Job, store: Store, report: Report) -> None:
             if continues and not work.todo and not store.manifest.state.unfinished:
                 _commit_notes(store, work)
             else:
-                from streamtok.pipeline.writing import write_dataset
+                from streamtok.pipeline.launch import write_dataset
 
                 spec = spec or locate(str(tokenizer_folder(store.folder)))
                 plans = _plans(store, work) if continues else [work.todo]

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import multiprocessing
+import sys
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from streamtok import machine
-from streamtok.encode import footprint
 from streamtok.encode.memo import costs
 from streamtok.encode.spec import TokenizerSpec
 from streamtok.errors import BudgetError
 from streamtok.options import Content, Run
-from streamtok.pipeline.budget import MemoCost, Needs, Plan, choose_plan, is_parent_bound, least_budget
+from streamtok.pipeline.budget import MemoCost, Needs, Plan, choose_plan, first_budget, is_parent_bound, least_budget
 from streamtok.pipeline.pool import Pool
 from streamtok.pipeline.threads import Threads
 from streamtok.pipeline.workload import Workload
@@ -28,7 +29,10 @@ if TYPE_CHECKING:
 _ROW_TOKEN_BYTES = 4
 # Compiling the memo is done once for each installation, so a job need repay only this share of it.
 _COMPILING_SHARE = 0.2
-_PREPARING_BYTES = 224 * MIB  # beside the tokenizer, a budget that can prepare the memo while that loads
+_WORTH_COMPILING_BYTES = 40 * MIB  # for each core, however quick the engine
+_LIBRARIES = ("streamtok.pipeline.flow", "streamtok.pipeline.worker")  # and with them NumPy and Arrow
+_LIBRARY_BYTES = 32 * MIB
+_HEAD_START_BYTES = 160 * MIB  # beside the tokenizer: those, LLVM and finding the cuts, all at once
 
 
 class Crew:
@@ -42,6 +46,7 @@ class Crew:
         self._run = replace(run, workers=0) if multiprocessing.current_process().daemon else run
         here = machine.inspect_machine()
         self._machine = replace(here, cores=run.cores or here.cores)
+        self._pace = costs.pace(spec)
         self._hands: Pool | Threads = Pool(spec, content)
 
     def __enter__(self) -> Crew:
@@ -54,30 +59,31 @@ class Crew:
         """Nothing is loaded that surely cannot fit, and no more workers start than surely do."""
         self.workload = workload
         low, high = self._spec.load_bytes
+        held = self._resident_bytes()
+        self._roomy_from = held + high + high // 4 + workload.reader_bytes + _HEAD_START_BYTES
+        roomy = first_budget(held, self._machine, self._run) >= self._roomy_from
+        if not roomy:  # every MiB counts, so what the libraries take is measured
+            self._spec.held.clear()
+            _import_libraries()
         self._needs = cautious = self._needs_before_loading(workload)
         hopeful = replace(cautious, load_bytes=low, tokenizer_bytes=low // 3)
         if not self._plan(hopeful):
             raise self._refusal()
         memo_code = self._memo_code(hopeful)
+        cautious = replace(cautious, memo=self._memo_cost() if memo_code else None)
         likely = replace(cautious, load_bytes=(low + high) // 2, tokenizer_bytes=(low + high) // 4)
-        likely_plan = self._plan(replace(likely, memo=_likely_memo_cost(cautious) if memo_code else None))
+        likely_plan = self._plan(likely)
         if likely_plan and likely_plan.workers:
-            sure_plan = self._plan(replace(likely, load_bytes=high))
+            sure_plan = self._plan(replace(likely, load_bytes=high, memo=None))
             hello = self._load(max(1, min(likely_plan.workers, sure_plan.workers if sure_plan else 0)))
-        elif likely_plan and likely_plan.memo_bytes and likely_plan.budget >= 3 * high // 2 + _PREPARING_BYTES:
-            self._hands = Threads(self._spec, self._content, memo_code)
-            hello = self._hands.hello()
-            hello = replace(hello, tokenizer_bytes=max(0, hello.tokenizer_bytes - costs.SHARED_BYTES))
+        elif likely_plan and roomy:
+            hello = self._load_with_head_start(memo_code if likely_plan.memo_bytes else None, likely)
         else:
             hello = self._load(1 if self._run.workers else 0)
+        if roomy and isinstance(self._hands, Pool):
+            cautious = replace(cautious, parent_bytes=self._resident_bytes())
 
-        self._needs = replace(
-            cautious,
-            load_bytes=hello.load_bytes,
-            tokenizer_bytes=hello.tokenizer_bytes,
-            engine_rate=hello.traits.engine_rate,
-            memo=_memo_cost(hello.traits.memo_pays_from) if memo_code else None,
-        )
+        self._needs = replace(cautious, load_bytes=hello.load_bytes, tokenizer_bytes=hello.tokenizer_bytes)
         # Once this process has held a tokenizer it never quite gives that memory back, so it keeps the work.
         plan = self._plan(self._needs, replace(self._run, workers=0) if isinstance(self._hands, Threads) else None)
         if plan is None:
@@ -104,23 +110,36 @@ class Crew:
         return self._hands.submit(method, *arguments)
 
     def budget_for(self, suffices: Callable[[Plan], bool]) -> str:
-        """A larger budget may well compile the memo, and spend itself on that."""
-        memos = (None, self._needs.memo or _likely_memo_cost(self._needs))
-        variants = (replace(self._needs, memo=memo) for memo in memos)
-        return format_budget(max(least_budget(needs, self._machine.cores, self._run, suffices) for needs in variants))
+        """A larger budget may well spend itself on the memo, and on what a head start leaves behind."""
+
+        def least(needs: Needs) -> int:
+            variants = (replace(needs, memo=memo) for memo in (None, self._memo_cost()))
+            return max(least_budget(each, self._machine.cores, self._run, suffices) for each in variants)
+
+        needs, left_behind = self._needs, self._spec.load_bytes[1] // 8 + 8 * MIB
+        if (budget := least(needs)) + 8 * MIB >= self._roomy_from:  # the next run measures a little differently
+            budget = least(replace(needs, parent_bytes=needs.parent_bytes + left_behind))
+        return format_budget(budget)
 
     def _plan(self, needs: Needs, run: Run | None = None) -> Plan | None:
         return choose_plan(needs, self._machine, run or self._run)
+
+    def _resident_bytes(self) -> int:
+        return machine.resident_bytes() - self._caller_bytes
+
+    def _memo_cost(self) -> MemoCost:
+        tables = costs.LEAST_TABLE_BYTES, costs.MOST_TABLE_BYTES
+        return MemoCost(costs.PRIVATE_BYTES, costs.SHARED_BYTES, *tables, self._pace.pays_from)
 
     def _needs_before_loading(self, workload: Workload) -> Needs:
         content, high = self._content, self._spec.load_bytes[1]
         machine.trim_heap()
         needs = Needs(
-            parent_bytes=machine.resident_bytes() - self._caller_bytes,
+            parent_bytes=self._resident_bytes() + (0 if _LIBRARIES[0] in sys.modules else _LIBRARY_BYTES),
             load_bytes=high,
             tokenizer_bytes=high,
             input_bytes=workload.text_bytes,
-            engine_rate=(40 if footprint.is_v1() else 4) * MIB,
+            engine_rate=self._pace.engine_rate,
             costly_bytes=workload.costly_bytes,
             whole_bytes=workload.whole_bytes,
             reader_bytes=workload.reader_bytes,
@@ -134,11 +153,22 @@ class Crew:
     def _memo_code(self, needs: Needs) -> bytes | None:
         """The memo's loops. If they are not cached they are compiled now, with the budget to themselves, or never."""
         if not costs.is_compiled():
-            pays_from = int(needs.engine_rate * costs.COMPILE_SECONDS * _COMPILING_SHARE)
-            plan = self._plan(replace(needs, memo=_memo_cost(pays_from)))
+            repaid = min(int(needs.engine_rate * costs.COMPILE_SECONDS * _COMPILING_SHARE), _WORTH_COMPILING_BYTES)
+            pays_from = max(repaid, self._pace.pays_from)
+            plan = self._plan(replace(needs, memo=replace(self._memo_cost(), pays_from=pays_from)))
             if not (plan and plan.memo_bytes and needs.parent_bytes + costs.COMPILE_BYTES <= plan.budget):
                 return None
         return costs.machine_code()
+
+    def _load_with_head_start(self, memo_code: bytes | None, needs: Needs) -> Hello:
+        from streamtok.encode.head_start import head_start
+
+        literal = self._content.special_text == "literal"
+        begun = head_start(self._spec, memo_code, literal=literal, meanwhile=_import_libraries)
+        self._hands = Threads(self._spec, self._content, begun)
+        # What was loaded side by side cannot be measured apart.
+        grown = self._resident_bytes() - needs.parent_bytes - (costs.SHARED_BYTES if memo_code else 0)
+        return replace(self._hands.hello(), load_bytes=max(needs.load_bytes, grown), tokenizer_bytes=max(grown, 0))
 
     def _load(self, workers: int) -> Hello:
         hands = self._hands
@@ -147,6 +177,7 @@ class Crew:
             self._hands = hands = (Pool if workers else Threads)(self._spec, self._content)
         if isinstance(hands, Pool):
             hands.grow(workers)
+            _import_libraries()  # while they start
         hello: Hello = hands.hello()
         return hello
 
@@ -162,10 +193,6 @@ class Crew:
         return BudgetError(f"{job} needs --memory {needed}, and only {format_size(available)} is available here.")
 
 
-def _likely_memo_cost(needs: Needs) -> MemoCost:
-    """Before the tokenizer has told: the memo repays its start-up in about an eighth of a second of the engine."""
-    return _memo_cost(needs.engine_rate // 8)
-
-
-def _memo_cost(pays_from: int) -> MemoCost:
-    return MemoCost(costs.PRIVATE_BYTES, costs.SHARED_BYTES, costs.LEAST_TABLE_BYTES, costs.MOST_TABLE_BYTES, pays_from)
+def _import_libraries() -> None:
+    for name in _LIBRARIES:
+        import_module(name)

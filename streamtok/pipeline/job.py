@@ -48,9 +48,9 @@ def match_dataset(job: Job, folder: Path, manifest: Manifest | None) -> tuple[To
     if (folder / META / "export.json").exists():
         raise MismatchError(f"{folder} is an export. Convert into the dataset that it was made of, and export again.")
     if manifest is None or job.run.overwrite:
-        return locate(job.tokenizer), False
+        return locate(job.tokenizer, hold=True), False
     pinned = job.tokenizer == manifest.tokenizer.name and not is_local(job.tokenizer)
-    spec = None if pinned else locate(job.tokenizer)
+    spec = None if pinned else locate(job.tokenizer, hold=True)
     differences = [
         f"{flag(option.name)} {_shown(old)} (now {_shown(new)})"
         for option in fields(Content)

@@ -35,7 +35,7 @@ def stream(job: Job) -> Iterator[pa.RecordBatch]:
 
 def _rows(job: Job) -> Iterator[pa.RecordBatch]:
     content = job.content
-    spec = locate(job.tokenizer)
+    spec = locate(job.tokenizer, hold=True)
     listing = find_inputs(job.inputs, content, None, job.run.min_age)
     if listing.fruitless:
         raise UsageError(" ".join(listing.fruitless))

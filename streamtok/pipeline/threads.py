@@ -11,6 +11,7 @@ from streamtok.options import Content
 from streamtok.pipeline.budget import Plan
 
 if TYPE_CHECKING:
+    from streamtok.encode.head_start import HeadStart
     from streamtok.pipeline.worker import Hello
 
 
@@ -19,10 +20,10 @@ class Threads:
 
     replaced = 0
 
-    def __init__(self, spec: TokenizerSpec, content: Content, memo_code: bytes | None = None) -> None:
+    def __init__(self, spec: TokenizerSpec, content: Content, head_start: HeadStart | None = None) -> None:
         from streamtok.pipeline.worker import Worker
 
-        self._first = Worker(spec, content, memo_code)
+        self._first = Worker(spec, content, head_start)
         self._idle: SimpleQueue[Worker] = SimpleQueue()
         self._executor: ThreadPoolExecutor | None = None
 

@@ -32,6 +32,8 @@ from streamtok.units import MIB
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from streamtok.encode.head_start import HeadStart
+
 
 @dataclass(frozen=True)
 class Hello:
@@ -44,11 +46,11 @@ class Hello:
 
 
 class Worker:
-    def __init__(self, spec: TokenizerSpec, content: Content, memo_code: bytes | None = None) -> None:
+    def __init__(self, spec: TokenizerSpec, content: Content, head_start: HeadStart | None = None) -> None:
         from streamtok.encode.encoder import Encoder
 
         before, peak_before = machine.resident_bytes(), machine.peak_resident_bytes()
-        self._encoder = Encoder(spec, literal=content.special_text == "literal", memo_code=memo_code)
+        self._encoder = Encoder(spec, literal=content.special_text == "literal", head_start=head_start)
         recipe = make_recipe(content, self._encoder)
         self._maker = RowMaker(recipe, self._encoder)
         self._parsing = Parsing(content)
@@ -72,7 +74,7 @@ class Worker:
     def configure(self, plan: Plan, kept: pa.Schema | None, memo_code: bytes | None) -> None:
         machine.reuse_buffers(plan.task_bytes)
         self._plan, self._parsing = plan, replace(self._parsing, kept=kept)
-        self._encoder.configure(work_bytes=plan.work_bytes, memo_bytes=plan.memo_bytes * plan.threads, memo_code=memo_code)
+        self._encoder.configure(work_bytes=plan.work_bytes, memo_bytes=plan.table_bytes, memo_code=memo_code)
         if plan.flight_bytes * RECORD_COST < self._deriving_bytes:
             self.cuts()  # there is room for that only now, before any text is held
         machine.trim_heap()
@@ -104,11 +106,11 @@ class Worker:
         """With the other workers idle, a stretch of text with no safe cut can have their memory too."""
         plan = self._plan
         work_bytes = max(plan.work_bytes, plan.stretch_bytes - self._beyond_a_task(task))
-        self._encoder.configure(work_bytes=work_bytes, memo_bytes=plan.memo_bytes * plan.threads)
+        self._encoder.configure(work_bytes=work_bytes, memo_bytes=plan.table_bytes)
         try:
             return self.process(task)
         finally:
-            self._encoder.configure(work_bytes=plan.work_bytes, memo_bytes=plan.memo_bytes * plan.threads)
+            self._encoder.configure(work_bytes=plan.work_bytes, memo_bytes=plan.table_bytes)
             machine.trim_heap()
 
     def _beyond_a_task(self, task: Task) -> int:

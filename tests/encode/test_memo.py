@@ -1,17 +1,18 @@
 import json
 import os
+import pickle
 import random
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 import zstandard
 
 from streamtok.encode import footprint
 from streamtok.encode.encoder import Encoder
+from streamtok.encode.head_start import head_start
 from streamtok.encode.memo import layout, native
-from streamtok.encode.memo.ties import Ties
 from streamtok.encode.spec import locate
 from streamtok.errors import MachineError
 from streamtok.ragged import Ragged
@@ -141,12 +142,49 @@ def test_a_damaged_table_stops_the_run():
             encoder.encode(Ragged.from_strings([prose(30_000, seed)]))
 
 
-def test_only_unigram_pieces_with_one_best_spelling_are_trusted():
-    vocab = [["<unk>", 0.0], ["▁", -2.0], ["a", -3.0], ["aa", -4.0], ["b", -3.0], ["ab", -5.0]]
-    ties = Ties({"model": {"vocab": json.dumps(vocab).encode(), "unk_id": 0}, "added_tokens": []})
-    pieces = {(3,): False, (3, 2): True, (1, 3, 3): False, (5,): False, (2, 4): True, (1, 0): False, (2, 0): True}
-    ids = Ragged.from_lengths(np.array([*sum(pieces, ()), 0, 0]), [*map(len, pieces), 2])
-    assert ties(ids.values, ids.offsets[:-2].copy(), ids.lengths[:-1]).tolist() == list(pieces.values())
+@pytest.mark.parametrize("name", ["llama3", "unigram"])
+def test_threads_fill_and_sweep_one_table_together(name):
+    first = configured(tiny(name), memo_bytes=1 << 16)
+    twins = [first, *(configured(first.twin(), memo_bytes=1 << 16) for _ in range(3))]
+    texts = [noise(40, seed % 60, length=3 + seed % 20) for seed in range(300)]
+    expected = {text: first.engine.encode_whole(text, special_tokens=False) for text in texts}
+
+    def work(seed):
+        batches = (random.Random(seed * 1000 + turn).choices(texts, k=20) for turn in range(150))
+        encoded = ((batch, twins[seed].encode(Ragged.from_strings(batch)).ids) for batch in batches)
+        return [text for batch, ids in encoded for row, text in enumerate(batch) if ids[row].tolist() != expected[text]]
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(work, range(4))) == [[]] * 4
+    (table,) = {twin._governor.memo.table for twin in twins}
+    assert table.sweeps > 20
+
+
+def test_what_one_thread_has_asked_for_another_need_not():
+    first = configured(tiny("bytelevel"), memo_bytes=1 << 20)
+    second, texts = configured(first.twin(), memo_bytes=1 << 20), [noise(500, seed=12)]
+    assert wrong_texts(first, texts) == wrong_texts(second, texts) == []
+    assert asked(second) == 0 < asked(first)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_encoder_with_a_head_start_gives_the_same_ids(name):
+    spec = locate(str(TINY / name), hold=True)
+    begun = head_start(spec, native.machine_code(), meanwhile=lambda: None)
+    encoder = configured(Encoder(spec, head_start=begun), memo_bytes=1 << 20)
+    assert wrong_texts(encoder, hard_texts(spec, 300, seed=13)) == []
+    assert encoder._governor.memo.pieces > 0
+    assert encoder.traits == tiny(name).traits
+    assert pickle.loads(pickle.dumps(spec)).held == []
+
+
+def test_a_piece_that_holds_the_separator_does_not_spoil_the_call_for_the_others(monkeypatch):
+    encoder = configured(tiny("roberta"), memo_bytes=1 << 20)
+    calls, split_joined = [], encoder._direct.split_joined
+    monkeypatch.setattr(encoder._direct, "split_joined", lambda *given: calls.append(split_joined(*given)) or calls[-1])
+    assert wrong_texts(encoder, [noise(100, seed=14) + encoder._direct.separator.decode() + noise(100, seed=15)]) == []
+    assert calls
+    assert None not in calls
 
 
 def run_memo(**environment):

@@ -38,6 +38,12 @@ def test_a_small_input_gets_neither_pool_nor_memo():
     assert (plan.workers, plan.memo_bytes) == (0, 0)
 
 
+def test_two_cores_share_one_table_and_many_get_a_pool():
+    few, many = (plan_within(4 * GIB, NEEDS, cores, Run()) for cores in (2, 8))
+    assert (few.workers, few.threads, few.table_bytes) == (0, 2, 2 * few.memo_bytes)
+    assert (many.workers, many.table_bytes) == (8, many.memo_bytes)
+
+
 def test_no_more_workers_start_than_the_parent_can_feed():
     one_archive = replace(NEEDS, costly_bytes=NEEDS.input_bytes)
     many_archives = replace(one_archive, whole_bytes=NEEDS.input_bytes)

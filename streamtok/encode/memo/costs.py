@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from streamtok.encode.footprint import MIB, is_v1
+from streamtok.encode.footprint import is_v1
 from streamtok.encode.memo.native import is_compiled, machine_code
+from streamtok.encode.spec import TokenizerSpec
+from streamtok.units import MIB
 
 __all__ = ["Pace", "is_compiled", "machine_code", "pace"]
 
@@ -19,8 +21,6 @@ COMPILE_SECONDS = 5
 LEAST_TABLE_BYTES = 4 * MIB
 MOST_TABLE_BYTES = 96 * MIB
 
-_START_NANOSECONDS = 150e6
-
 
 @dataclass(frozen=True, slots=True)
 class Pace:
@@ -29,6 +29,7 @@ class Pace:
     engine_byte: float
     miss: float
     """For each miss, beyond what the engine would have spent on its bytes anyway."""
+    start: float = 150e6
     memo_byte: float = 0.6
     piece: float = 3
 
@@ -37,12 +38,19 @@ class Pace:
         return (size - missed_bytes) * self.engine_byte - spent
 
     @property
+    def engine_rate(self) -> int:
+        """Bytes a second on one core, without the memo."""
+        return int(1e9 / self.engine_byte)
+
+    @property
     def pays_from(self) -> int:
         """Bytes of input for one process, on a warm cache. Early on, about half of them are misses."""
-        return max(int(_START_NANOSECONDS / (self.engine_byte * 0.6)), MIB)
+        return max(int(self.start / (self.engine_byte * 0.6)), MIB)
 
 
-def pace(byte_level: bool) -> Pace:
+def pace(spec: TokenizerSpec) -> Pace:
     if not is_v1():
         return Pace(engine_byte=200, miss=2500)
-    return Pace(engine_byte=5, miss=80) if byte_level else Pace(engine_byte=45, miss=400)
+    if spec.byte_level:  # the engine is quick, so the time to read a large vocabulary decides
+        return Pace(engine_byte=5, miss=80, start=50e6 + 40 * spec.vocab_bytes)
+    return Pace(engine_byte=45, miss=400)

@@ -1,4 +1,4 @@
-"""The compiled loop that finds cuts: a table for pairs of ASCII characters, and `cuts.judge` for the rest."""
+"""The compiled loops that find cuts: a table for pairs of ASCII characters, and `cuts.judge` for the rest."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from numba.extending import register_jitable
 from streamtok.encode import cuts
 from streamtok.encode.cuts import ALL_GUARDS, KIND, LAST_CODE, ORDINARY_GUARDS, SAFE_BEFORE_WORD, judge
 from streamtok.encode.memo.intrinsics import load8, load16, lowest_bit, places, prefetch, without_lowest_bit
+from streamtok.encode.memo.layout import HOLDS_SPECIAL, STRETCH
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Pointer = Any
@@ -105,3 +106,27 @@ def find_cuts(
             at += plain
         at, count = _other_cuts(text, begin, at, max(stop, at + 1), end, rules, table, found, count)
     return at, count
+
+
+def stretch(
+    text: Pointer, offsets: Pointer, texts: int, notes: Pointer,
+    left: Pointer, right: Pointer, verdicts: Pointer, pairs: Pointer, quick: Pointer, mask: int, enough: int,
+    edges: Pointer, bounds: Pointer, firsts: Pointer,
+) -> int:  # fmt: skip
+    """Cut the texts into stretches of `STRETCH` bytes or more. `firsts` gets the number of each text's first."""
+    count = 0
+    for index in range(texts):
+        begin, end, special = offsets[index], offsets[index + 1], load8(notes, index) & HOLDS_SPECIAL
+        bounds[count], firsts[index] = begin, count
+        count += 1
+        at = begin + STRETCH
+        while at < end:
+            origin = at
+            rules = (left, right, verdicts, pairs, mask), quick, enough, origin
+            at, found = find_cuts(text, (begin, end, offsets[texts]), at, min(at + 16, end), special, rules, edges, 0)
+            if found:
+                bounds[count] = origin + edges[0]
+                at = bounds[count] + STRETCH
+                count += 1
+    bounds[count], firsts[texts] = offsets[texts], count
+    return count

@@ -6,12 +6,13 @@ from typing import Any
 
 from streamtok.encode.memo import layout as at
 from streamtok.encode.memo.cutting import Pointer, inlined
-from streamtok.encode.memo.intrinsics import acquire, copy16, load8, load32, load64, times, wide_product
+from streamtok.encode.memo.intrinsics import acquire, copy16, load8, load32, load64, times
 from streamtok.encode.memo.layout import ENTRY, HEADER, SHORT_PIECE
 
 TAG = ENTRY - 1
 ROLE_SHIFT = 62  # a key's last byte holds the piece's role too
 _LONG = 1 << 61
+_HALF, _MIXER = 0xFFFFFFFF, 0x9E3779B1
 
 
 @inlined
@@ -55,8 +56,11 @@ def hashing_of(shape: Pointer) -> tuple[int, int, int]:
 def home(low: int, high: int, hashing: Any) -> int:
     """The byte at which a key's search begins. The seeds are random, so no text can be made to collide."""
     seed_low, seed_high, lines = hashing
-    upper, lower = wide_product(low ^ seed_low, high ^ seed_high)
-    return int(wide_product(upper ^ lower, lines)[0] * at.LINE)
+    low, high = low ^ seed_low, high ^ seed_high
+    # Every processor's vector unit multiplies halves of words.
+    mixed = times(low & _HALF, low >> 32 & _HALF) ^ times(high & _HALF, high >> 32 & _HALF)
+    mixed = times((mixed ^ mixed >> 32) & _HALF, _MIXER)
+    return int((times(mixed & _HALF, lines & _HALF) >> 32 & _HALF) * at.LINE)
 
 
 @inlined

@@ -11,6 +11,7 @@ from streamtok.encode.memo.costs import Pace
 from streamtok.encode.memo.layout import HOLDS_SPECIAL, RESUMES
 from streamtok.encode.memo.memo import Memo
 from streamtok.encode.memo.misses import FromEngine
+from streamtok.encode.memo.parts import PartsMemo
 from streamtok.errors import MachineError
 from streamtok.ragged import Array, Ragged
 
@@ -25,7 +26,7 @@ _CHECK_BYTES = 1024
 
 
 class Governor:
-    def __init__(self, direct: Direct, memo: Memo, sources: list[FromEngine], pace: Pace) -> None:
+    def __init__(self, direct: Direct, memo: Memo | PartsMemo, sources: list[FromEngine], pace: Pace) -> None:
         self.memo = memo
         self._sources = sources
         self._direct = direct
@@ -40,7 +41,7 @@ class Governor:
         # With little credit, risk it on little text at a time.
         proven = self._checked and self._credit >= _MOST_CREDIT
         stake = _LARGEST_BATCH if proven or self._resting >= total else max(int(self._credit), 2 * _TRIAL_CREDIT)
-        size = min(stake, max(self._direct.work_bytes // 8, 1))
+        size = min(stake, max(self._direct.work_bytes // 5, 1))
         ids = in_batches(
             texts,
             continued,

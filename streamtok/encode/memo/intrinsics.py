@@ -56,6 +56,20 @@ def _copy15(_context: Any, target: Any, to: Any, source: Any, at: Any) -> Any:
     return types.void(target, types.int64, source, types.int64), generate
 
 
+def _copy_masked(_context: Any, target: Any, to: Any, source: Any, at: Any, masks: Any, mask: Any) -> Any:
+    """Copy 16 bytes, keeping the bits that the 16 at `mask` have, and setting those that the next 16 have."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        kind = ir.VectorType(ir.IntType(8), 16)
+        value, kept, added = (
+            builder.load(_address(builder, base, offset, kind), align=1)
+            for base, offset in (args[2:4], args[4:6], (args[4], builder.add(args[5], args[5].type(16))))
+        )
+        builder.store(builder.or_(builder.and_(value, kept), added), _address(builder, args[0], args[1], kind), align=1)
+
+    return types.void(target, types.int64, source, types.int64, masks, types.int64), generate
+
+
 def _acquire(_context: Any, base: Any, offset: Any) -> Any:
     """Load 8 aligned bytes, and from then on see all that the thread which released them had written."""
 
@@ -110,18 +124,6 @@ def _times(_context: Any, a: Any, b: Any) -> Any:
     return types.int64(types.int64, types.int64), generate
 
 
-def _wide_product(_context: Any, a: Any, b: Any) -> Any:
-    """The upper and the lower half of the unsigned product."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        wide = ir.IntType(128)
-        product = builder.mul(builder.zext(args[0], wide), builder.zext(args[1], wide))
-        halves = [builder.trunc(half, args[0].type) for half in (builder.lshr(product, wide(64)), product)]
-        return context.make_tuple(builder, signature.return_type, halves)
-
-    return types.UniTuple(types.int64, 2)(types.int64, types.int64), generate
-
-
 def _places(_context: Any, text: Any, at: Any) -> Any:
     """For 64 bytes from `at`, a bit each: those before which a cut is worth asking about, and those beyond ASCII.
 
@@ -171,7 +173,7 @@ acquire: Any = intrinsic(_acquire)
 release: Any = intrinsic(_release)
 advanced: Any = intrinsic(_advanced)
 likely: Any = intrinsic(_likely)
-wide_product: Any = intrinsic(_wide_product)
+copy_masked: Any = intrinsic(_copy_masked)
 prefetch: Any = intrinsic(_prefetch)
 times: Any = intrinsic(_times)
 places: Any = intrinsic(_places)

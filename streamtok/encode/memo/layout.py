@@ -27,7 +27,9 @@ HEADER = 8
 BLOCK = 4096
 """Bytes of text that are cut, and then looked up."""
 AHEAD = 32
-"""A piece is hashed this many pieces before it is looked up, and its entry arrives in the cache meanwhile."""
+"""A piece's line is fetched this many pieces before it is looked up."""
+STRETCH = 1024
+"""Bytes of text that Unigram's memo does again, word by word, around a doubtful part."""
 SLACK = 64
 """Spare bytes at the end of a buffer, since copies go 16 bytes at a time."""
 
@@ -75,15 +77,18 @@ HOLDS_SPECIAL, RESUMES, FOLLOWS = 1, 2, 4
 SCORE_UNITS, MARGIN = 1 << 24, 16
 UNSPELLED = 1
 """In place of the score of a token that does not stand for its own text."""
-LONGEST_SPELLING = 1024
+UNKNOWN_RUN = 0xFFFF
+"""The character that stands for the text of an unknown token."""
+LONGEST_SPELLING, MOST_RIVALS = 1024, 1 << 13
 
 # The loops that Python calls, and their parameters: pointers to bytes (b), int32 (i) or int64 (q), and integers (n).
 SIGNATURES = {
-    "scanning.scan": "qbqnb" + "qqbbb" + "qbb" + "ibqi" + "bqqq",
-    "splicing.join": "bqnnqbqbbqn",
+    "scanning.scan": "qbqnb" + "qqbbb" + "qbb" + "biqqii" + "bqqq",
+    "cutting.stretch": "bqnb" + "qqbbbnn" + "iqq",
+    "splicing.join": "bqnnqbqbbqnn",
     "splicing.patch": "qbqbqqqnqbn",
     "upkeep.store": "qbbbqnbqq",
     "upkeep.sweep": "qbbn",
-    "margins.enter": "bqqnin",
-    "margins.doubt": "iqqn" + "bqqninn" + "bqb",
+    "margins.enter": "binin",
+    "margins.doubt": "iqqn" + "binninn" + "qqb",
 }

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from streamtok.encode import cuts as rules
-from streamtok.encode.batching import Collector
 from streamtok.encode.cuts import Cuts, UncuttableError
 from streamtok.encode.memo import layout as at
 from streamtok.encode.memo.layout import SLACK
@@ -24,8 +23,19 @@ Source = Callable[[Array, Array, bool], tuple[Array, Array, Array]]
 """Gives the ids of misses, from the text, their rows, and whether any may hold special-token text. See misses.py."""
 
 
+class Cutter:
+    """Cuts, with the tables that the compiled loop finds them by."""
+
+    def __init__(self, cuts: Cuts) -> None:
+        self.cuts = cuts
+        self.tables = cuts.left, cuts.right, cuts.verdicts, cuts.pairs, _ascii_tables(cuts)
+
+
 class Memo:
-    def __init__(self, cuts: Cuts, source: Source, table: Table, *, dtype: str, miss_bytes: Callable[[], int]) -> None:
+    def __init__(
+        self, cutter: Cutter, source: Source, table: Table, *, dtype: str, miss_bytes: Callable[[], int]
+    ) -> None:
+        cuts, self._rules = cutter.cuts, cutter.tables
         self.table = table
         self._reading = table.reader()
         self._source = source
@@ -36,11 +46,9 @@ class Memo:
         state[[at.PAIR_MASK, at.ENOUGH, at.MARKS_FIRST]] = cuts.tables[-1], cuts.enough, cuts.marks_first
         state[at.MOST_GAPS] = _MOST_GAPS
 
-        edges, roles = np.empty(_MOST_PIECES, np.int32), np.zeros(_MOST_PIECES, np.uint8)
-        keys = np.empty(32 + 4 * _MOST_PIECES, np.int64)
-        keys[:32] = ((np.arange(16) < np.arange(16)[:, None]) * 0xFF).astype(np.uint8).view(np.int64).ravel()
-        self._rules = cuts.left, cuts.right, cuts.verdicts, cuts.pairs, _ascii_tables(cuts)
-        self._scratch = edges, roles, keys, np.zeros(at.RECENT, np.int32)
+        edges, outs = np.empty((2, _MOST_PIECES), np.int32)
+        keys, lines = np.empty(2 * _MOST_PIECES, np.int64), np.zeros(_MOST_PIECES, np.int64)
+        self._scratch = _key_masks(), edges, keys, lines, outs, np.zeros(at.RECENT, np.int32)
         self._lasting = *addresses(*self._rules), *table.addresses, *addresses(*self._scratch)
         self._misses = np.empty((_MOST_GAPS + _MOST_PIECES, at.MISS_FIELDS), np.int64)
         self._gaps = np.empty((_MOST_GAPS + _MOST_PIECES, at.GAP_FIELDS), np.int64)
@@ -59,7 +67,7 @@ class Memo:
         state, width = self._state, self._width
         text, offsets = np.ascontiguousarray(texts.values), np.ascontiguousarray(texts.offsets, np.int64)
         ends = np.zeros(len(offsets), np.int64)
-        collected, holds_special = Collector(self._dtype), bool((notes & at.HOLDS_SPECIAL).any())
+        out, filled, holds_special = np.empty(0, np.uint8), 0, bool((notes & at.HOLDS_SPECIAL).any())
         state[at.TEXT] = state[at.POSITION] = state[at.PIECE_START] = state[at.PIECES] = 0
         state[at.MOST_MISSED_BYTES] = self._miss_bytes()
         # Few, long turns keep the table's and the engine's hot parts from pushing each other out of the cache.
@@ -75,15 +83,30 @@ class Memo:
             starts, sizes = starts * width, lengths * width
             self.table.add(text, misses, ids, starts, sizes)
             size += int(sizes[self._gaps[: state[at.GAPS], at.GAP_MISS]].sum())
-            out = np.empty(size + SLACK, np.uint8)
+            if filled + size + SLACK > len(out):
+                out = _grown(out[:filled], filled + size, int(state[at.PIECE_START]), len(text))
             loops().patch(
                 *addresses(state, hits, self._gaps, ids, starts, sizes, offsets), first,
-                *addresses(ends[1:], out), len(collected) * width,
+                *addresses(ends[1:], out[filled:]), filled,
             )  # fmt: skip
-            collected.add(out[:size].view(self._dtype))
+            filled += size
             self.misses += len(misses)
         self.pieces += int(state[at.PIECES])
-        return collected.finish(ends // width)
+        return Ragged(out[:filled].view(self._dtype), ends // width)
+
+
+def _grown(out: Array, size: int, read: int, total: int) -> Array:
+    """`out` with room for `size` bytes, which came of `read` bytes of text, and for what the rest will likely give."""
+    grown = np.empty(size + size * (total - read) * 5 // 4 // max(read, 1) + SLACK, np.uint8)
+    grown[: len(out)] = out
+    return grown
+
+
+def _key_masks() -> Array:
+    """For each size of a short piece: the bytes of 16 that its key keeps, and those that it adds."""
+    masks, sizes = np.zeros((at.SHORT_PIECE + 1, 2, 16), np.uint8), np.arange(at.SHORT_PIECE + 1)
+    masks[:, 0], masks[:, 1, -1] = (np.arange(16) < sizes[:, None]) * 0xFF, sizes
+    return masks
 
 
 def _ascii_tables(cuts: Cuts) -> Array:

@@ -9,9 +9,8 @@ import numpy as np
 from streamtok.encode.cuts import ALL_GUARDS, Cuts, UncuttableError, judge
 from streamtok.encode.direct import Direct
 from streamtok.encode.memo import layout as at
-from streamtok.encode.memo.memo import Memo
 from streamtok.encode.memo.native import addresses, loops
-from streamtok.encode.memo.ties import Ties
+from streamtok.encode.memo.ties import Ties, word_openers
 from streamtok.encode.proof.unicode import SIZE
 from streamtok.ragged import Array, Ragged, gather
 
@@ -24,7 +23,7 @@ class Found(NamedTuple):
     lengths: Array
 
 
-class _Answers:
+class Answers:
     def __init__(self, count: int, dtype: str) -> None:
         self.waiting = np.ones(count, bool)
         self._starts, self._lengths = np.zeros((2, count), np.int64)
@@ -41,7 +40,7 @@ class _Answers:
         return Found(np.concatenate([*self._parts, np.zeros(at.SLACK, self._dtype)]), self._starts, self._lengths)
 
 
-class _Marker(NamedTuple):
+class Marker(NamedTuple):
     character: int
     id: int
     beside: Array
@@ -49,33 +48,36 @@ class _Marker(NamedTuple):
 
 
 _MARKERS = {"BPE": 0x01, "WordPiece": ord("~")}  # BERT's normalizer drops control characters
-_NO_MARKER = _Marker(-1, -1, np.zeros(SIZE, np.uint8))
+_NO_MARKER = Marker(-1, -1, np.zeros(SIZE, np.uint8))
 
 
 class Joiner:
     """Writes misses end to end, each after its lead."""
 
-    def __init__(self, leads: list[bytes], cuts: Cuts, marker: _Marker = _NO_MARKER) -> None:
+    def __init__(self, leads: list[bytes], cuts: Cuts, marker: Marker = _NO_MARKER) -> None:
         self._marker = marker
         self._leads = Ragged.from_bytes([*leads, bytes(at.SLACK)])
         self._longest = max(map(len, leads))
         self._right = cuts.right
 
-    def __call__(self, text: Array, misses: Array, most_role: int) -> tuple[Array, Array, Array]:
-        """The joined bytes, which misses are in them, and the lead of each of those."""
+    def __call__(self, text: Array, misses: Array, most_role: int, separator: int = 0) -> tuple[Array, Array, Array]:
+        """The joined bytes, which misses are in them, and the lead of each of those.
+
+        `separator` is the size of the one that the leads begin with, if the text may hold it.
+        """
         leads = np.empty(len(misses), np.int64)
         room = np.minimum(misses[:, at.LENGTH], at.LONGEST_JOINED).sum() + len(misses) * self._longest
         joined = np.empty(room + at.SLACK, np.uint8)
         size = loops().join(
             *addresses(text, misses), len(misses), most_role,
             *addresses(self._right, self._leads.values, self._leads.offsets, self._marker.beside, joined, leads),
-            self._marker.character,
+            self._marker.character, separator,
         )  # fmt: skip
         which = np.flatnonzero(leads >= 0)
         return joined[:size], which, leads[which]
 
 
-def _marker(direct: Direct, cuts: Cuts) -> _Marker:
+def find_marker(direct: Direct, cuts: Cuts) -> Marker:
     """Unigram has none: its ids may depend on the rest of a word."""
     character = _MARKERS.get(direct.model)
     if character is None:
@@ -90,17 +92,17 @@ def _marker(direct: Direct, cuts: Cuts) -> _Marker:
         return _NO_MARKER
     ids = direct.encode(Ragged.from_bytes([bytes([character])]), np.ones(1, bool)).values
     usable = len(ids) == 1 and ids[0] not in direct.engine.special_tokens
-    return _Marker(character, int(ids[0]), beside) if usable else _NO_MARKER
+    return Marker(character, int(ids[0]), beside) if usable else _NO_MARKER
 
 
 class FromEngine:
     """Asks the engine. With `ties`, a piece whose ids may depend on its word gets the separator for its ids."""
 
-    def __init__(self, direct: Direct, cuts: Cuts, ties: Ties | None = None) -> None:
+    def __init__(self, direct: Direct, cuts: Cuts, marker: Marker = _NO_MARKER, ties: Ties | None = None) -> None:
         self._direct = direct
-        self._ties = ties
+        self._ties, self._openers = ties, word_openers(cuts)
         leads = [direct.separator + anchor.encode() for anchor in cuts.anchors]
-        self._marker = _marker(direct, cuts)
+        self._marker = marker
         self._join = Joiner(leads, cuts, self._marker)
         encoded = direct.engine.encode_batch([lead.decode() for lead in leads], direct.dtype, literal=False)
         self._lead_ids = np.ones(at.MARKER_LEAD + 1, np.int64)
@@ -109,11 +111,12 @@ class FromEngine:
         """How many pieces it was asked for, and their bytes."""
 
     def __call__(self, text: Array, misses: Array, special: bool) -> Found:
-        direct, answers = self._direct, _Answers(len(misses), self._direct.dtype)
+        direct, answers = self._direct, Answers(len(misses), self._direct.dtype)
         self.pieces += len(misses)
         self.size += int(misses[:, at.LENGTH].sum())
         if direct.separator and not (special and direct.engine.literal):
-            joined, which, leads = self._join(text, misses, at.LATER if direct.marks_start else at.FIRST)
+            most_role = at.LATER if direct.marks_start else at.FIRST
+            joined, which, leads = self._join(text, misses, most_role, special * len(direct.separator))
             fits = 0 < len(joined) <= direct.call_bytes
             if fits and (split := direct.split_joined(joined.data, len(which), self._marker.id)):
                 ids, separators = split
@@ -130,42 +133,13 @@ class FromEngine:
             answers.give(which, encoded.values, encoded.offsets[:-1], encoded.lengths)
         found = answers.found()
         if self._ties:
-            doubtful = self._ties(*found)
+            which = np.flatnonzero(~self._begin_words(text, misses))
+            doubtful = which[self._ties(found.ids, found.starts[which], found.lengths[which])]
             found.ids[found.starts[doubtful]], found.lengths[doubtful] = direct.separator_id, 1
         return found
 
-
-def _repeats(ids: Ragged, id_: int) -> Array:
-    """Where `id_` follows itself within a row."""
-    held = np.append(ids.values == id_, False)
-    again = held & np.roll(held, 1)
-    again[ids.offsets] = False
-    return np.flatnonzero(again)
-
-
-class FromParts:
-    """Asks a second memo, of the parts of words. A word with a doubtful part goes to the engine whole."""
-
-    def __init__(self, direct: Direct, parts: Memo, whole: FromEngine, ties: Ties) -> None:
-        self._ties = ties
-        self._direct = direct
-        self._parts = parts
-        self._whole = whole
-        self._join = Joiner([b""] * len(direct.cuts.anchors), direct.cuts)
-
-    def __call__(self, text: Array, misses: Array, special: bool) -> Found:
-        answers = _Answers(len(misses), self._direct.dtype)
-        joined, which, _ = self._join(text, misses, at.FIRST)
-        if len(which):
-            notes = np.where(misses[which, at.ROLE] == at.LATER, at.FOLLOWS, 0) | special * at.HOLDS_SPECIAL
-            ids = self._parts.encode(Ragged.from_lengths(joined, misses[which, at.LENGTH]), notes)
-            repeats = _repeats(ids, self._ties.unknown)
-            if len(repeats) and self._ties.always_fuses and not special:
-                ids = Ragged(np.delete(ids.values, repeats), ids.offsets - np.searchsorted(repeats, ids.offsets))
-                repeats = repeats[:0]
-            answers.give(which, ids.values, ids.offsets[:-1], ids.lengths)
-            doubts = np.append(np.flatnonzero(ids.values == self._direct.separator_id), repeats)
-            answers.waiting[which[np.searchsorted(ids.offsets, doubts, "right") - 1]] = True
-        if len(which := np.flatnonzero(answers.waiting)):
-            answers.give(which, *self._whole(text, misses[which], special))
-        return answers.found()
+    def _begin_words(self, text: Array, misses: Array) -> Array:
+        """Which pieces always begin a word. With no word before it, a piece has the same ids everywhere."""
+        roles = misses[:, at.ROLE]
+        begin: Array = (roles == at.FIRST) | (roles == at.LATER) & self._openers[text[misses[:, at.START]]]
+        return begin

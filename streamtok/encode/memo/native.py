@@ -26,8 +26,8 @@ from streamtok.errors import MachineError
 
 SYMBOL_PREFIX = "streamtok_"
 _HERE = Path(__file__).parent
-_SOURCES = ("../cuts", "build", "cutting", "entries", "intrinsics", "layout", "native")
-_SOURCES += tuple(sorted({path.split(".")[0] for path in SIGNATURES}))
+_SOURCES = ["../cuts", "build", "entries", "intrinsics", "layout", "native"]
+_SOURCES += sorted({path.split(".")[0] for path in SIGNATURES})
 _CHECKSUM = 16
 
 
@@ -69,7 +69,7 @@ class Loops:
         self._linker.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._linker.finalize_object()
         functions = map(self._function, SIGNATURES)
-        self.scan, self.join, self.patch, self.store, self.sweep, self.enter, self.doubt = functions
+        self.scan, self.stretch, self.join, self.patch, self.store, self.sweep, self.enter, self.doubt = functions
 
         machine.release_library("libllvmlite")
 

@@ -10,11 +10,21 @@ from typing import Any
 from streamtok.encode.memo import layout as at
 from streamtok.encode.memo.cutting import Pointer, find_cuts, inlined
 from streamtok.encode.memo.entries import ROLE_SHIFT, TAG, any_key, copy, hashing_of, home, is_kept, same, search
-from streamtok.encode.memo.intrinsics import acquire, advanced, copy15, likely, load8, load32, load64, prefetch, times
+from streamtok.encode.memo.intrinsics import (
+    acquire,
+    advanced,
+    copy15,
+    copy_masked,
+    likely,
+    load8,
+    load32,
+    load64,
+    prefetch,
+    times,
+)
 from streamtok.encode.memo.layout import AHEAD, BLOCK, ENTRY, HEADER, INLINE, SHORT_PIECE, UNTRIED
 
 _MIXER = 0x2545F4914F6CDD1D
-_KEYS = 32  # words at the start of `keys`, which keep the bytes of a short piece and clear the rest
 
 
 @inlined
@@ -38,14 +48,14 @@ def _miss(state: Pointer, recent: Pointer, misses: Pointer, text: Pointer, start
     misses[row + at.KEY_LOW], misses[row + at.KEY_HIGH] = low, high
     state[at.MISSES] += 1
     state[at.MISSED_BYTES] += size + at.MISS_OVERHEAD
-    return number
+    return int(number)
 
 
 @inlined
 def _look_further(
     state: Pointer, stores: Any, text: Pointer, start: int, size: int, key: Any, hits: Pointer, out: int
 ) -> int:
-    """Everything but a short, tried piece in its first line. Returns the new end of `hits`, or -1."""
+    """What `_take_hits` leaves. Returns the new end of `hits`, or -1."""
     table, arena = stores
     entry, found = search(table, arena, text, start, size, key) if is_kept(size, key[1]) else (-1, False)
     if found:
@@ -64,60 +74,74 @@ def _look_further(
 
 
 @inlined
-def _hash(text: Pointer, block: Any, piece: int, short: int, table: Pointer, hashing: Any) -> None:
-    edges, roles, keys = block
-    start = edges[piece]
-    size = edges[piece + 1] - start
-    if likely(size <= short):
-        low, high = load64(text, start) & keys[2 * size], load64(text, start + 8) & keys[2 * size + 1] | size << 56
-    else:
-        low, high = any_key(text, start, size, hashing[0])
-    high |= load8(roles, piece) << ROLE_SHIFT
-    entry = home(low, high, hashing)
-    prefetch(table, entry)
-    row = _KEYS + 4 * piece
-    keys[row], keys[row + 1], keys[row + 2] = low, high, entry
+def _make_keys(
+    text: Pointer, edges: Pointer, pieces: int, short: int, seed: int, masks: Pointer, keys: Pointer
+) -> None:
+    """Pieces of up to `short` bytes may be read 16 bytes at a time."""
+    start = 0
+    for piece in range(pieces):
+        end = edges[piece + 1]
+        if likely(end - start <= short):
+            copy_masked(keys, 2 * piece, text, start, masks, (end - start) * 32)
+        else:
+            keys[2 * piece], keys[2 * piece + 1] = any_key(text, start, end - start, seed)
+        start = end
+
+
+@inlined
+def _take_hits(table: Pointer, block: Any, piece: int, pieces: int, hits: Pointer, out: int) -> tuple[int, int]:
+    """Copy the ids of pieces for as long as they are short, tried, and in their first line."""
+    _, keys, lines, outs = block
+    while piece < pieces:
+        prefetch(table, lines[piece + AHEAD])
+        low, line = keys[2 * piece], advanced(table, lines[piece])
+        outs[piece] = out
+        entry = advanced(line, (load64(line, 0) != low) * ENTRY)
+        if not likely(acquire(entry, 8) ^ keys[2 * piece + 1] | load64(entry, 0) ^ low == 0):
+            break
+        tag = load8(entry, TAG)
+        if not likely(tag <= INLINE):
+            break
+        copy15(hits, out, entry, 16)
+        out += tag
+        piece += 1
+    return piece, out
 
 
 @inlined
 def _look_up(
-    state: Pointer, stores: Any, hashing: Any, lists: Any, text: Pointer, origin: int, total: int,
-    block: Any, pieces: int, hits: Pointer, out: int,
-) -> int:  # fmt: skip
-    """Write the ids of a block's pieces to `hits` from `out`, and where each piece's begin after its key."""
-    table, (edges, _, keys), (recent, misses, gaps), first_gap = stores[0], block, lists, state[at.GAPS]
-    short = SHORT_PIECE if origin + edges[pieces] + 16 <= total else -1  # 16 bytes are read at once
-    for piece in range(pieces + 1, pieces + AHEAD + 1):
-        edges[piece] = edges[pieces]
-    here = advanced(text, origin)
-    for piece in range(AHEAD):
-        _hash(here, block, piece, short, table, hashing)
-    for piece in range(pieces):
-        _hash(here, block, piece + AHEAD, short, table, hashing)
-        row = _KEYS + 4 * piece
-        low, high, line = keys[row], keys[row + 1], keys[row + 2]
-        keys[row + 3] = out
-        entry = line + (load64(table, line) != low) * ENTRY
-        differs = acquire(table, entry + 8) ^ high
-        tag = load8(table, entry + TAG)
-        if likely(differs | load64(table, entry) ^ low == 0) and likely(tag <= INLINE):
-            copy15(hits, out, table, entry + 16)
-            out += tag
-        else:
-            start, size = origin + edges[piece], edges[piece + 1] - edges[piece]
-            end = _look_further(state, stores, text, start, size, (low, high, line), hits, out)
-            if end < 0:
-                prefetch(recent, _recent_slot(line))
-                gaps[state[at.GAPS] * at.GAP_FIELDS + at.GAP_MISS] = piece  # for now
-                state[at.GAPS] += 1
-            out = max(out, end)
-    keys[_KEYS + 4 * pieces + 3] = out
+    state: Pointer,
+    stores: Any,
+    lists: Any,
+    text: Pointer,
+    origin: int,
+    block: Any,
+    pieces: int,
+    hits: Pointer,
+    out: int,
+) -> int:
+    """Write the ids of a block's pieces to `hits` from `out`, and where each piece's begin to `outs`."""
+    (edges, keys, lines, outs), (recent, misses, gaps), first_gap = block, lists, state[at.GAPS]
+    for piece in range(min(pieces, AHEAD)):
+        prefetch(stores[0], lines[piece])
+    piece = 0
+    while True:
+        piece, out = _take_hits(stores[0], block, piece, pieces, hits, out)
+        if piece == pieces:
+            break
+        key = keys[2 * piece], keys[2 * piece + 1], lines[piece]
+        end = _look_further(state, stores, text, origin + edges[piece], edges[piece + 1] - edges[piece], key, hits, out)
+        if end < 0:
+            prefetch(recent, _recent_slot(lines[piece]))
+            gaps[state[at.GAPS] * at.GAP_FIELDS + at.GAP_MISS] = piece  # for now
+            state[at.GAPS] += 1
+        piece, out = piece + 1, max(out, end)
+    outs[pieces] = out
     for gap in range(first_gap * at.GAP_FIELDS, state[at.GAPS] * at.GAP_FIELDS, at.GAP_FIELDS):
         piece = gaps[gap + at.GAP_MISS]
-        row, start, size = _KEYS + 4 * piece, origin + edges[piece], edges[piece + 1] - edges[piece]
-        gaps[gap + at.GAP_AT], gaps[gap + at.GAP_START] = keys[row + 3], start
-        key = keys[row], keys[row + 1], keys[row + 2]
-        gaps[gap + at.GAP_MISS] = _miss(state, recent, misses, text, start, size, key)
+        start, key = origin + edges[piece], (keys[2 * piece], keys[2 * piece + 1], lines[piece])
+        gaps[gap + at.GAP_AT], gaps[gap + at.GAP_START] = outs[piece], start
+        gaps[gap + at.GAP_MISS] = _miss(state, recent, misses, text, start, edges[piece + 1] - edges[piece], key)
     return out
 
 
@@ -125,7 +149,7 @@ def scan(
     state: Pointer, text: Pointer, offsets: Pointer, texts: int, notes: Pointer,
     left: Pointer, right: Pointer, verdicts: Pointer, pairs: Pointer, quick: Pointer,
     shape: Pointer, table: Pointer, arena: Pointer,
-    edges: Pointer, roles: Pointer, keys: Pointer, recent: Pointer,
+    masks: Pointer, edges: Pointer, keys: Pointer, lines: Pointer, outs: Pointer, recent: Pointer,
     hits: Pointer, ends: Pointer, misses: Pointer, gaps: Pointer,
 ) -> int:  # fmt: skip
     """Cut the texts and look the pieces up, until all are read or a buffer is full.
@@ -143,13 +167,11 @@ def scan(
         earliest, stop, count = current, position + BLOCK, 1
         edges[0] = 0
         while current < texts:
-            begin, end, note = offsets[current], offsets[current + 1], load8(notes, current)
-            if state[at.MARKS_FIRST] and origin + edges[count - 1] == begin < end and not note & at.FOLLOWS:
-                roles[count - 1] = at.RESUMED if note & at.RESUMES else at.FIRST
+            begin, end, special = offsets[current], offsets[current + 1], load8(notes, current) & at.HOLDS_SPECIAL
+            position = max(position, begin + 1)
             position, count = find_cuts(
-                text, (begin, end, total), max(position, begin + 1), min(stop, end), note & at.HOLDS_SPECIAL,
-                rules, edges, count,
-            )  # fmt: skip
+                text, (begin, end, total), position, min(stop, end), special, rules, edges, count
+            )
             if position < end:
                 break
             edges[count] = end - origin
@@ -158,15 +180,21 @@ def scan(
             current += 1
             if position >= stop:
                 break
-        pieces = count - 1
-        out = _look_up(
-            state, (table, arena), hashing_of(shape), (recent, misses, gaps), text, origin, total,
-            (edges, roles, keys), pieces, hits, out,
-        )  # fmt: skip
-        roles[0] = 0
+        pieces, hashing = count - 1, hashing_of(shape)
+        short = SHORT_PIECE if origin + edges[pieces] + 16 <= total else 0
+        _make_keys(advanced(text, origin), edges, pieces, short, hashing[0], masks, keys)
+        piece = 0
+        for index in range(earliest, min(current + 1, texts) if state[at.MARKS_FIRST] else 0):
+            begins = piece < pieces and origin + edges[piece] == offsets[index] < offsets[index + 1]
+            if begins and not notes[index] & at.FOLLOWS:
+                keys[2 * piece + 1] |= (at.RESUMED if notes[index] & at.RESUMES else at.FIRST) << ROLE_SHIFT
+            piece = ends[index]
+        for piece in range(pieces):  # a loop of its own, so that it becomes vector code
+            lines[piece] = home(keys[2 * piece], keys[2 * piece + 1], hashing)
+        block = edges, keys, lines, outs
+        out = _look_up(state, (table, arena), (recent, misses, gaps), text, origin, block, pieces, hits, out)
         for index in range(earliest, current):
-            roles[ends[index]] = 0
-            ends[index] = keys[_KEYS + 4 * ends[index] + 3]
+            ends[index] = outs[ends[index]]
         origin += edges[pieces]
         state[at.PIECES] += pieces
     state[at.TEXT], state[at.POSITION], state[at.PIECE_START], state[at.HIT_BYTES] = current, position, origin, out

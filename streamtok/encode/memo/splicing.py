@@ -11,11 +11,12 @@ from streamtok.encode.memo.intrinsics import load8
 
 def join(
     text: Pointer, misses: Pointer, count: int, most_role: int, right: Pointer,
-    leads: Pointer, lead_offsets: Pointer, beside: Pointer, joined: Pointer, used: Pointer, marker: int,
+    leads: Pointer, lead_offsets: Pointer, beside: Pointer, joined: Pointer, used: Pointer, marker: int, separator: int,
 ) -> int:  # fmt: skip
     """Write the misses end to end, each after its lead: a marker, or else the separator and an anchor.
 
-    `used` gets the lead, or -1 for a miss that is left out.
+    `used` gets the lead, or -1 for a miss that is left out, such as one that holds the marker or the first `separator`
+    bytes of `leads`.
     """
     size = follows = 0
     for number in range(count):
@@ -24,6 +25,11 @@ def join(
         left_out = role > most_role or length > at.LONGEST_JOINED
         for index in range(start, start if left_out else start + length):
             left_out |= load8(text, index) == marker
+        for index in range(start, start if left_out or not separator else start + length - separator + 1):
+            matched = 0
+            while matched < separator and text[index + matched] == leads[matched]:
+                matched += 1
+            left_out |= matched == separator
         if left_out:
             used[number] = -1
             continue

@@ -12,15 +12,15 @@ from streamtok.encode.memo import layout as at
 from streamtok.encode.memo.native import addresses, loops
 from streamtok.ragged import Array
 
-_LOAD = 0.55
+_LOAD = 0.6
 _HUGE_PAGE = 1 << 21
 
 
 class Table:
     """Threads read it side by side, also while one adds to it. Only a sweep needs it to itself."""
 
-    def __init__(self, size: int, arena_share: float = 3 / 8) -> None:
-        lines = min(max(int(size * (1 - arena_share)) // at.LINE, 1), 1 << 25)
+    def __init__(self, size: int) -> None:
+        lines = min(max(size * 5 // 8 // at.LINE, 1), 1 << 25)
         self.entries = aligned(lines * at.LINE + at.PROBES * at.ENTRY)
         self._arena = np.empty(min(max(size - lines * at.LINE, 0), 1 << 31) + at.SLACK, np.uint8)
         self.shape = shape = np.zeros(at.SHAPE_FIELDS, np.int64)
@@ -40,6 +40,8 @@ class Table:
 
     def add(self, text: Array, misses: Array, ids: Array, starts: Array, sizes: Array) -> None:
         """The ids of miss i are `sizes[i]` bytes, from byte `starts[i]`."""
+        if not len(misses):
+            return
         shape = self.shape
         with self._writing:
             if shape[at.ENTRIES] >= shape[at.MOST_ENTRIES] or shape[at.ARENA_USED] * 16 > shape[at.ARENA_SIZE] * 15:

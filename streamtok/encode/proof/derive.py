@@ -9,7 +9,7 @@ import numpy as np
 
 from streamtok.encode import cuts
 from streamtok.encode.cuts import FLAGS, FOLLOWER, KIND, LAST_CODE, Cuts
-from streamtok.encode.footprint import model_type
+from streamtok.encode.document import model_type
 from streamtok.encode.proof import joins, splitting, unicode
 from streamtok.encode.proof.joins import BETWEEN
 from streamtok.encode.proof.normalizing import Images

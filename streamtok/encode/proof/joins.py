@@ -9,8 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamtok.encode.footprint import model_type
-from streamtok.encode.proof.splitting import flatten
+from streamtok.encode.document import is_byte_level, model_type
 from streamtok.encode.proof.unicode import SIZE, codes_of, mask_of, text_of
 from streamtok.ragged import Array
 
@@ -34,11 +33,6 @@ class Joins:
     """Characters that may share one unknown token."""
     depth: tuple[int, int] | None = None
     """See `Cuts.depth`."""
-
-
-def is_byte_level(document: dict[str, Any]) -> bool:
-    steps = flatten(document.get("pre_tokenizer"), "pretokenizers")
-    return bool(document["model"].get("byte_level")) or any(step["type"] == "ByteLevel" for step in steps)
 
 
 def analyse(document: dict[str, Any]) -> Joins | None:

@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from streamtok.encode.document import flatten
 from streamtok.encode.footprint import is_v1
 from streamtok.encode.proof import pattern, unicode
 from streamtok.encode.proof.charsmap import Charsmap
-from streamtok.encode.proof.splitting import flatten
 from streamtok.encode.proof.unicode import SIZE, Unprovable, codes_of, mask_of, text_of
 from streamtok.ragged import Array
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 import string
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from streamtok.encode.document import flatten
 from streamtok.encode.proof import automaton, pattern, unicode
 from streamtok.encode.proof.pattern import SPACE, WORD, Ahead, Chars, Choice, Loop, Node, Row, optional, other_than
 from streamtok.encode.proof.unicode import Unprovable
@@ -83,14 +83,6 @@ def stages(document: dict[str, Any]) -> list[Stage]:
     for step in flatten(document.get("pre_tokenizer"), "pretokenizers"):
         found += _stages(step)
     return found
-
-
-def flatten(step: dict[str, Any] | None, key: str) -> Iterator[dict[str, Any]]:
-    if step and step["type"] == "Sequence":
-        for inner in step[key]:
-            yield from flatten(inner, key)
-    elif step:
-        yield step
 
 
 def _splits_before(step: dict[str, Any] | None, mark: str) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -24,10 +25,16 @@ _FIRST_WIDE = 0x800
 _TAILS = "\u01c2\u00ac"  # a rare letter and a rare sign
 
 
-def relax(cuts: Cuts, vocab: msgspec.Raw, engine: Engine) -> Cuts:
+class Tokens(NamedTuple):
+    texts: list[str]
+    ids: Array
+    firsts: Array  # characters
+    lasts: Array
+
+
+def relax(cuts: Cuts, wide: Tokens, engine: Engine) -> Cuts:
     """`cuts` with the unjoined places between wide characters as cuts too. The tokenizer must not normalize."""
-    texts, ids = _wide_tokens(vocab)
-    firsts, lasts = (np.array([min(ord(text[at]), LAST_CODE) for text in texts], np.int64) for at in (0, -1))
+    texts, ids, firsts, lasts = wide
     merged = np.zeros(len(texts), bool)
     for tail in _TAILS:
         # With a tail in the same word, the word is not this token. If it still begins with it, merges made it.
@@ -43,7 +50,7 @@ def relax(cuts: Cuts, vocab: msgspec.Raw, engine: Engine) -> Cuts:
     return replace(cuts, left=left, right=right, enough=rules.SAFE | rules.UNJOINED, depth=None)
 
 
-def _wide_tokens(raw: msgspec.Raw) -> tuple[list[str], Array]:
+def wide_tokens(raw: msgspec.Raw) -> Tokens:
     """The tokens that are whole characters, a wide one among them, and their ids."""
     vocab = msgspec.json.decode(raw, type=dict[str, int])
     texts, ids = [], []
@@ -51,4 +58,5 @@ def _wide_tokens(raw: msgspec.Raw) -> tuple[list[str], Array]:
         with suppress(UnicodeError):
             texts.append(token.translate(BYTE_OF).encode("latin-1").decode())
             ids.append(vocab[token])
-    return texts, np.array(ids, np.int64)
+    edges = (np.array([min(ord(text[at]), LAST_CODE) for text in texts], np.int64) for at in (0, -1))
+    return Tokens(texts, np.array(ids, np.int64), *edges)

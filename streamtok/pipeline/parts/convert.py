@@ -108,7 +108,7 @@ def _write(job: Job, out: Path, shares: list[Share], store: Store, report: Repor
     if not shares:
         store.commit(Checkpoint(samples=UNNUMBERED, runs=1))
         return
-    from streamtok.pipeline.writing import write_dataset
+    from streamtok.pipeline.launch import write_dataset
 
     store.tidy()
     state = store.manifest.state

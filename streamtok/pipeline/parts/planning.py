@@ -195,7 +195,7 @@ def make_plan(job: Job, store: Store, count_for: Callable[[int], int], report: R
 
     needs_writing = bool(work.todo) or not continues or store.manifest.state.unfinished
     if needs_writing:
-        from streamtok.pipeline.writing import write_dataset
+        from streamtok.pipeline.launch import write_dataset
 
         # This tries the options, the tokenizer and the budget, and starts the dataset. With no input left to
         # divide, it also ends it.
