@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import math
 import mmap
 import os
@@ -102,7 +103,6 @@ def release_library(name: str) -> None:
 _UNCHANGED_MAP = re.compile(rb"(\w+)-(\w+) r-.*\n(?:[A-Z].*\n)*?Anonymous: +0 kB\n(?:[A-Z].*\n)*?Swap: +0 kB")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _claimed = False
-_kept: list[object] = []
 
 
 def claim_process() -> None:
@@ -115,9 +115,11 @@ def claim_process() -> None:
     reuse_buffers(MIB)
 
 
-def keep_until_exit(thing: object) -> None:
-    """In a claimed process, spare the time that freeing `thing` takes. It replaces what was kept before."""
-    _kept[:] = [thing] if _claimed else []
+def never_free(thing: object) -> None:
+    """In a claimed process that is about to end: taking a large tokenizer apart would take a quarter of a second."""
+    if _claimed:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+        gc.freeze()  # nor need the collector look through everything once more
 
 
 def reuse_buffers(task_bytes: int) -> None:

@@ -8,7 +8,7 @@ import click
 
 from scripts.benchmark.harness import Bench
 
-SUITES = ("speed", "pipeline", "memory", "formats", "training", "finetuning", "parts", "features", "soak")
+SUITES = ("speed", "memo", "pipeline", "memory", "formats", "training", "finetuning", "parts", "features", "soak")
 
 
 @click.command(help=__doc__)

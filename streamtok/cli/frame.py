@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import atexit
 import json
 import os
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import asdict, fields
 from itertools import groupby
 from typing import Any, NoReturn, TypeVar
@@ -87,8 +85,6 @@ def run_and_exit(command: click.Command) -> NoReturn:
         if getattr(sys, name) is None:  # a daemon may start us with it closed
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: PTH123, SIM115
     stopped_by: list[int] = []
-    ending: list[int] = []
-    atexit.register(_leave, ending)  # the first, so that it runs after those of the libraries
 
     def stop(number: int, _: object) -> None:
         stopped_by.append(number)
@@ -114,17 +110,7 @@ def run_and_exit(command: click.Command) -> NoReturn:
         status = _fail(str(error), error.exit_code, error.report)
     except OSError as error:
         status = _fail(str(MachineError.from_os_error(error, "streamtok")), MachineError.exit_code)
-    ending.append(status)
     sys.exit(status)
-
-
-def _leave(ending: list[int]) -> None:
-    """Skip taking the interpreter apart, which with a large tokenizer takes a quarter of a second."""
-    for status in ending:
-        with suppress(OSError, ValueError):  # the usual way out reports those
-            sys.stdout.flush()
-            sys.stderr.flush()
-            os._exit(status)
 
 
 def _fail(message: str, status: int, report: Report | None = None) -> int:

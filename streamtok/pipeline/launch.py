@@ -57,7 +57,7 @@ def write_dataset(
             report.text_bytes += writing.ledger.text_bytes
             report.replaced_workers += crew.replaced_workers
         if not (job.run.part or job.run.ray or job.run.ray_address):  # after those, more work follows
-            machine.keep_until_exit(crew)
+            machine.never_free(crew)
 
 
 def new_manifest(spec: TokenizerSpec, recipe: Recipe, kept: pa.Schema | None) -> Manifest:

@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -123,3 +125,9 @@ def test_a_stretch_with_no_safe_cut_borrows_the_memory_of_idle_workers(workers, 
     write_jsonl(tmp_path / "in.jsonl", samples)
     assert run(*arguments).returncode == 0
     assert column(tmp_path / "out") == [ids_of(text, "wordpiece") for text in samples]
+
+
+def test_the_tokenizer_can_begin_to_load_before_numpy_and_arrow_do():
+    code = "import sys, streamtok.api, streamtok.pipeline.launch, streamtok.encode.head_start; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"numpy", "pyarrow"}.intersection(loaded)

@@ -1,0 +1,42 @@
+"""Each corpus file, and text that never repeats, with the memo and without. Cases are the tokenizers."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+
+from scripts.benchmark.harness import Bench, megabytes, row, table
+from scripts.benchmark.speed import BUDGET
+from scripts.benchmark.texts import as_jsonl, made
+
+TOKENIZERS = ("gpt2", "llama3", "mistral", "bert", "t5")
+# Users have no such option: here no budget is large enough for a table.
+WITHOUT_MEMO = """
+from streamtok.cli import main
+from streamtok.encode.memo import costs
+costs.LEAST_TABLE_BYTES = 1 << 60
+main()
+"""
+
+
+def random_words(count: int = 30_000) -> Iterator[str]:
+    """Texts of 400 words of nine random letters."""
+    rng = np.random.default_rng(0)
+    for _ in range(count):
+        letters = rng.integers(ord("a"), ord("z") + 1, 4000, np.uint8)
+        letters[::10] = ord(" ")
+        yield letters.tobytes().decode()
+
+
+def run(bench: Bench) -> None:
+    files = {path.name.split(".")[0].split("-")[0]: path for path in reversed(bench.plain())}
+    files["random"] = made(bench, "random-words.jsonl", lambda: as_jsonl(random_words()))
+    table(
+        "Speed against that without the memo", *(f"{name}, {megabytes([path]):.0f} MB" for name, path in files.items())
+    )
+    for name in filter(bench.wants, TOKENIZERS):
+        commands = [bench.convert([path], name, *BUDGET) for path in files.values()]
+        times = [bench.seconds(command, [sys.executable, "-c", WITHOUT_MEMO, *command[3:]]) for command in commands]
+        row(name, *(without / with_memo for with_memo, without in times))
