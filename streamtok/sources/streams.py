@@ -86,9 +86,9 @@ def growth(window: Window, found: Input, source: Source, content: Content) -> Gr
     window.release(digest.block_start(start))
     data = window.read(start, source.position.offset + 2 * terminator.longest)
     if match := terminator.pattern.search(data):
-        # Half a separator was converted as text; but a paragraph's own last newline was not.
+        # Half a separator, or of a CRLF, was converted as text; but a paragraph's own last newline was not.
         ended = not data[old : match.start()].strip(b"\r") if terminator is PARAGRAPH else match.start() == old
-        return "ended" if ended else "extended"
+        return "ended" if ended and data[old - 1 : old + 1] != b"\r\n" else "extended"
     return "undecided" if terminator is PARAGRAPH and not data[old:].strip() else "extended"
 
 
