@@ -1,9 +1,12 @@
 """Tokenizers of many constructions, made by editing the tiny ones, and text that is hard to cut."""
 
+import base64
 import json
 import random
 from functools import cache
 from pathlib import Path
+
+import numpy as np
 
 from streamtok.encode.encoder import Encoder
 from streamtok.encode.memo.costs import Pace
@@ -34,6 +37,21 @@ CLIP = r"'s|'t|'re|'ve|'m|'ll|'d|[\p{L}]+|[\p{N}]|[^\s\p{L}\p{N}]+"
 
 def kind(name, **settings):
     return {"type": name, **settings}
+
+
+def precompiled(rules):
+    """SentencePiece's normalizer: a double-array trie, here with a block of 256 units for each node."""
+    keys = {key.encode(): text.encode() + b"\0" for key, text in rules.items()}
+    nodes = sorted({key[:size] for key in keys for size in range(len(key) + 1)})
+    blocks = {node: 256 * number for number, node in enumerate(nodes, 1)}
+    units, texts = np.zeros(256 * (len(nodes) + 1), "<u4"), b""
+    for node, block in blocks.items():
+        place, label = (blocks[node[:-1]] ^ node[-1], node[-1]) if node else (0, 0)
+        units[place] = (place ^ block) << 10 | (node in keys) << 8 | label
+        if node in keys:
+            units[block], texts = 1 << 31 | len(texts), texts + keys[node]
+    blob = units.nbytes.to_bytes(4, "little") + units.tobytes() + texts
+    return kind("Precompiled", precompiled_charsmap=base64.b64encode(blob).decode())
 
 
 def split(regex, behavior="Isolated", invert=False):
@@ -119,6 +137,15 @@ VARIANTS = {name: (name, {}) for name in NAMES} | {
         "unigram",
         {"normalizer": normalizers(replace('"', String="``"), "NFKD", "StripAccents", "Lowercase", "Nmt")},
     ),
+    "precompiled": (
+        "unigram",
+        {
+            "normalizer": precompiled(
+                dict.fromkeys("\xa0\t\n\r", " ") | {"²": "2", "＜": "<", "\x01": "", "e\u0301": "é"}
+            )
+        },
+    ),
+    "plain-unknown": ("unigram", {"special": {"<unk>": False}}),
     "collapsing": (
         "unigram",
         {
@@ -143,6 +170,9 @@ def write(folder, base, changes):
     ids = dict(vocab) if isinstance(vocab, dict) else {token: id_ for id_, (token, _) in enumerate(vocab)}
     for token in changes.pop("added", []):
         document["added_tokens"].append(token | {"id": ids.setdefault(token["content"], len(ids))})
+    special = changes.pop("special", {})
+    for token in document["added_tokens"]:
+        token["special"] = special.get(token["content"], token["special"])
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "tokenizer.json").write_text(json.dumps(document | changes))
     return str(folder)

@@ -24,6 +24,14 @@ def test_cut_equals_whole(variant):
     assert count > 200
 
 
+def test_no_cut_turns_a_long_grapheme_into_a_short_one(tmp_path):
+    """SentencePiece's normalizer drops the mark from a short one. U+0600 joins the character after it."""
+    encoder = Encoder(locate(families.write(tmp_path, *families.VARIANTS["precompiled"])))
+    count, wrong = wrong_cuts(encoder, [f"x\u0600{b}{c}y z" for b in "\xa0² e" for c in "\u0301\u0e33z"])
+    assert wrong == []
+    assert count > 12
+
+
 def test_a_long_text_cut_many_times_equals_the_whole(variant):
     texts = [" a word ".join(hard_texts(variant.spec, 150, seed)) for seed in range(3)]
     assert wrong_texts(configured(variant, work_bytes=300 * footprint.work_per_byte()), texts) == []

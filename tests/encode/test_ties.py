@@ -11,7 +11,7 @@ from streamtok.encode.memo import layout
 from streamtok.encode.memo.ties import Ties
 from streamtok.encode.spec import locate
 from streamtok.ragged import Ragged
-from tests.encode.families import configured, write, wrong_texts
+from tests.encode.families import VARIANTS, configured, write, wrong_texts
 
 VOCAB = {"<unk>": 0.0, "▁": -2.0, "a": -3.0, "aa": -4.0, "b": -3.0, "ab": -5.0, "c": -3.0, ">": -3.0, ",": -3.0}
 
@@ -60,3 +60,8 @@ def test_a_doubtful_part_costs_only_the_words_around_it(tmp_path):
     encoder = configured(Encoder(locate(write(tmp_path, "unigram", {"model": model}))), memo_bytes=1 << 20)
     encoder.encode(Ragged.from_strings(["ab c " * 20_000 + "c,aaa " + "ab c " * 20_000]))
     assert 0 < encoder._governor.memo._words.pieces < layout.STRETCH
+
+
+def test_unknown_tokens_that_are_ordinary_added_tokens_stay_apart(tmp_path):
+    encoder = configured(Encoder(locate(write(tmp_path, *VARIANTS["plain-unknown"]))), memo_bytes=1 << 20)
+    assert wrong_texts(encoder, ["the <unk> <unk> river", "<unk><unk>龘龘"]) == []

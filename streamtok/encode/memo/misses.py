@@ -100,7 +100,9 @@ class FromEngine:
 
     def __init__(self, direct: Direct, cuts: Cuts, marker: Marker = _NO_MARKER, ties: Ties | None = None) -> None:
         self._direct = direct
-        self._ties, self._openers = ties, word_openers(cuts)
+        self._ties = ties
+        if ties:
+            self._openers = word_openers(cuts)
         leads = [direct.separator + anchor.encode() for anchor in cuts.anchors]
         self._marker = marker
         self._join = Joiner(leads, cuts, self._marker)

@@ -52,15 +52,17 @@ class Ties:
         vocabulary, table = addresses(self._codes, tokens), (*addresses(self._table), mask)
         loops().enter(*vocabulary, len(starts) - 1, *table)
         free = self.unknown >= 0 and scores[self.unknown] == 0  # otherwise other tokens may tie with its own spelling
-        self._lasting = *vocabulary, known, self.unknown if free else -1, *table, int(np.diff(starts).max()) - 1
+        self._trusted = self.unknown if free else -1
+        self._lasting = *vocabulary, known, self._trusted, *table, int(np.diff(starts).max()) - 1
         added = [token["id"] for token in document["added_tokens"] if token["id"] < known]
         tokens[[*added, *holders, self.unknown], 1] = layout.UNSPELLED
         mark = (BETWEEN + text + BETWEEN).find(f"{BETWEEN}▁{BETWEEN}")
         self._mark = text.count(BETWEEN, 0, mark) if mark >= 0 else -1
         last = [*flatten(document.get("pre_tokenizer"), "pretokenizers")][-1:]
         marks = any(step["type"] == "Metaspace" and step.get("prepend_scheme", "always") == "always" for step in last)
-        self.always_fuses = marks and last[0].get("add_prefix_space") is not False and mark >= 0
-        """Every word begins with a known mark, so the model never gives two unknown tokens in a row."""
+        plain = any(token["id"] == self.unknown and not token.get("special") for token in document["added_tokens"])
+        self.always_fuses = marks and last[0].get("add_prefix_space") is not False and mark >= 0 and not plain
+        """Every word begins with a known mark, so only special-token text gives two unknown tokens in a row."""
 
     def __call__(self, ids: Array, starts: Array, lengths: Array) -> Array:
         """Which pieces may have other ids elsewhere. `ids` must go on for `SLACK` more after the last piece."""
@@ -69,7 +71,7 @@ class Ties:
         loops().doubt(*addresses(ids, starts, lengths), len(starts), *self._lasting, *addresses(*scratch, doubtful))
         # Any token beats the unknown one by far. So where that stands alone, or after the mark, none matched.
         marked = ids[starts] == self._mark
-        doubtful &= (lengths != 1 + marked) | (ids[starts + marked] != self.unknown)
+        doubtful &= (lengths != 1 + marked) | (ids[starts + marked] != self._trusted)
         return doubtful
 
 

@@ -207,7 +207,8 @@ class Images:
         attached = self._holding(unicode.attaches()) | self.vague
         self.binds |= attached | self.lost
         self.lost |= attached
-        self.pliable |= begins[self.first] & ~mask_of("".join(map(chr, replaced)))[self.first]
+        # Even a whole key: a character that joins the next can make its grapheme long, and then its marks are kept.
+        self.pliable |= begins[self.first]
         # CR LF is one grapheme.
         self.never_last |= self.last == ord("\r")
         self.unsure_end |= self.last == ord("\n")
