@@ -28,22 +28,25 @@ _MIXER = 0x2545F4914F6CDD1D
 
 
 @inlined
-def _recent_slot(line: int) -> int:
-    return int(line // at.LINE & at.RECENT - 1)
+def _recent_place(low: int, high: int) -> tuple[int, int]:
+    """The first of a key's two slots in `recent`, and a hint that spares most looks at another piece's row."""
+    mixed = times(low ^ times(high, _MIXER) >> 29, _MIXER)
+    return mixed >> 48 & at.RECENT - 2, mixed << 16 >> 48 << 16
 
 
 @inlined
 def _miss(state: Pointer, recent: Pointer, misses: Pointer, text: Pointer, start: int, size: int, key: Any) -> int:
     """The number of the miss that will give this piece's ids."""
-    low, high, line = key
-    slot, hint = _recent_slot(line), times(low, _MIXER) >> 48 << 16  # it spares most looks at another piece's row
-    number: int = recent[slot] ^ hint
-    row = number * at.MISS_FIELDS
-    alike = 0 <= number < state[at.MISSES] and misses[row + at.KEY_LOW] == low and misses[row + at.KEY_HIGH] == high
-    if alike and (size <= SHORT_PIECE or same(text, start, text, misses[row + at.START], size)):
-        return number
+    low, high = key
+    slot, hint = _recent_place(low, high)
+    for way in range(2):  # with one, two frequent pieces could push each other out for a whole turn
+        number: int = recent[slot + way] ^ hint
+        row = number * at.MISS_FIELDS
+        alike = 0 <= number < state[at.MISSES] and misses[row + at.KEY_LOW] == low and misses[row + at.KEY_HIGH] == high
+        if alike and (size <= SHORT_PIECE or same(text, start, text, misses[row + at.START], size)):
+            return number
     number = state[at.MISSES]
-    row, recent[slot] = number * at.MISS_FIELDS, hint | number
+    row, recent[slot], recent[slot + 1] = number * at.MISS_FIELDS, hint | number, recent[slot]
     misses[row + at.START], misses[row + at.LENGTH], misses[row + at.ROLE] = start, size, high >> ROLE_SHIFT & 3
     misses[row + at.KEY_LOW], misses[row + at.KEY_HIGH] = low, high
     state[at.MISSES] += 1
@@ -132,16 +135,16 @@ def _look_up(
         key = keys[2 * piece], keys[2 * piece + 1], lines[piece]
         end = _look_further(state, stores, text, origin + edges[piece], edges[piece + 1] - edges[piece], key, hits, out)
         if end < 0:
-            prefetch(recent, _recent_slot(lines[piece]))
+            prefetch(recent, _recent_place(key[0], key[1])[0])
             gaps[state[at.GAPS] * at.GAP_FIELDS + at.GAP_MISS] = piece  # for now
             state[at.GAPS] += 1
         piece, out = piece + 1, max(out, end)
     outs[pieces] = out
     for gap in range(first_gap * at.GAP_FIELDS, state[at.GAPS] * at.GAP_FIELDS, at.GAP_FIELDS):
         piece = gaps[gap + at.GAP_MISS]
-        start, key = origin + edges[piece], (keys[2 * piece], keys[2 * piece + 1], lines[piece])
+        start, missed = origin + edges[piece], (keys[2 * piece], keys[2 * piece + 1])
         gaps[gap + at.GAP_AT], gaps[gap + at.GAP_START] = outs[piece], start
-        gaps[gap + at.GAP_MISS] = _miss(state, recent, misses, text, start, edges[piece + 1] - edges[piece], key)
+        gaps[gap + at.GAP_MISS] = _miss(state, recent, misses, text, start, edges[piece + 1] - edges[piece], missed)
     return out
 
 
