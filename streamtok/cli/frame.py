@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, fields
 from itertools import groupby
 from typing import Any, NoReturn, TypeVar
@@ -116,5 +117,6 @@ def run_and_exit(command: click.Command) -> NoReturn:
 def _fail(message: str, status: int, report: Report | None = None) -> int:
     say(f"streamtok: {printable(message, keep_lines=message.startswith('a worker failed'))}")
     if "--json" in sys.argv[1:]:
-        print_json({**(asdict(report) if report else {}), "exit": status, "error": message})
+        with suppress(OSError):  # that may be the very failure
+            print_json({**(asdict(report) if report else {}), "exit": status, "error": message})
     return status
