@@ -98,14 +98,15 @@ class Encoder:
         self._direct.work_bytes = work_bytes
         if memo_bytes == self._memo_bytes:
             return
+        self._blueprints.pop(self._memo_bytes, None)
         self._memo_bytes, self._governor = memo_bytes, None
         if memo_bytes:
             from streamtok.encode.memo.assembly import assemble, design
             from streamtok.encode.memo.governor import Governor
 
             if memo_bytes not in self._blueprints:
-                self._blueprints.clear()
                 self._blueprints[memo_bytes] = design(self._direct, memo_bytes, memo_code, self._groundwork)
+                self._groundwork = None  # the blueprint has what is still needed
             if blueprint := self._blueprints[memo_bytes]:
                 self._governor = Governor(self._direct, *assemble(self._direct, blueprint), costs.pace(self.spec))
 

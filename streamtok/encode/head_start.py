@@ -29,10 +29,11 @@ def head_start(
     """With `memo_code`, the memo is prepared for too."""
     derived: dict[bool, Cuts] = {}
 
-    def derive_once(*, deep: bool, document: dict[str, Any]) -> Cuts:
+    def derive_and_keep(*, deep: bool, document: dict[str, Any]) -> Cuts:
         from streamtok.encode.proof.derive import derive
 
-        return derived.setdefault(deep, derive(document, deep=deep))
+        derived[deep] = derive(document, deep=deep)
+        return derived[deep]
 
     def prepare() -> Groundwork | None:
         meanwhile()
@@ -40,7 +41,7 @@ def head_start(
             return None
         from streamtok.encode.memo.assembly import lay_groundwork
 
-        return lay_groundwork(spec.document(), derive_once, memo_code)
+        return lay_groundwork(spec.document(), derive_and_keep, memo_code)
 
     # The engine stays in this thread: the first thread's heap grows fastest.
     with ThreadPoolExecutor(1, "streamtok-prepare") as helper:

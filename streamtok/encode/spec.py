@@ -51,8 +51,8 @@ class TokenizerSpec:
 
     def document(self) -> dict[str, Any]:
         """The effective tokenizer, with its vocabulary and merges left as `msgspec.Raw`."""
-        for document in self.held:
-            return document
+        if self.held:
+            return self.held[0]
         document, file_hash = _read(self.path)
         if file_hash != self.file_hash and _digest(document) != self.digest:
             raise MachineError(f"{self.path} changed while it was in use. Run the command again.")

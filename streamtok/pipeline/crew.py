@@ -60,9 +60,9 @@ class Crew:
         self.workload = workload
         low, high = self._spec.load_bytes
         held = self._resident_bytes()
-        self._roomy_from = held + high + high // 4 + workload.reader_bytes + _HEAD_START_BYTES
-        roomy = first_budget(held, self._machine, self._run) >= self._roomy_from
-        if not roomy:  # every MiB counts, so what the libraries take is measured
+        self._ample_from = held + high + high // 4 + workload.reader_bytes + _HEAD_START_BYTES
+        ample = first_budget(held, self._machine, self._run) >= self._ample_from
+        if not ample:  # every MiB counts, so what the libraries take is measured
             self._spec.held.clear()
             _import_libraries()
         self._needs = cautious = self._needs_before_loading(workload)
@@ -76,11 +76,11 @@ class Crew:
         if likely_plan and likely_plan.workers:
             sure_plan = self._plan(replace(likely, load_bytes=high, memo=None))
             hello = self._load(max(1, min(likely_plan.workers, sure_plan.workers if sure_plan else 0)))
-        elif likely_plan and roomy:
+        elif likely_plan and ample:
             hello = self._load_with_head_start(memo_code if likely_plan.memo_bytes else None, likely)
         else:
             hello = self._load(1 if self._run.workers else 0)
-        if roomy and isinstance(self._hands, Pool):
+        if ample and isinstance(self._hands, Pool):
             cautious = replace(cautious, parent_bytes=self._resident_bytes())
 
         self._needs = replace(cautious, load_bytes=hello.load_bytes, tokenizer_bytes=hello.tokenizer_bytes)
@@ -117,7 +117,7 @@ class Crew:
             return max(least_budget(each, self._machine.cores, self._run, suffices) for each in variants)
 
         needs, left_behind = self._needs, self._spec.load_bytes[1] // 8 + 8 * MIB
-        if (budget := least(needs)) + 8 * MIB >= self._roomy_from:  # the next run measures a little differently
+        if (budget := least(needs)) + 8 * MIB >= self._ample_from:  # the next run measures a little differently
             budget = least(replace(needs, parent_bytes=needs.parent_bytes + left_behind))
         return format_budget(budget)
 
