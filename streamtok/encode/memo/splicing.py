@@ -8,6 +8,8 @@ from streamtok.encode.memo.cutting import Pointer, decode
 from streamtok.encode.memo.entries import copy, copy_exactly
 from streamtok.encode.memo.intrinsics import load8
 
+_MARKED_RUN = 64  # SentencePiece's BPE takes such a run for one word, and a long word is slower for each byte
+
 
 def join(
     text: Pointer, misses: Pointer, count: int, most_role: int, right: Pointer,
@@ -34,7 +36,7 @@ def join(
             used[number] = -1
             continue
         first = decode(text, start, start + length)[0]
-        if follows and role == at.LATER and beside[first] & at.AFTER_MARKER:
+        if follows and number % _MARKED_RUN and role == at.LATER and beside[first] & at.AFTER_MARKER:
             used[number], joined[size], lead_size = at.MARKER_LEAD, marker, 1
         else:
             lead = used[number] = right[first] >> ANCHOR & 0xFF if role == at.LATER else 0
