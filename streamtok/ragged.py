@@ -66,6 +66,17 @@ def offsets_of(lengths: Array | Sequence[int]) -> Array:
     return offsets
 
 
+def places(values: Array, byte: int) -> Array:
+    """Where `byte` is. NumPy finds the few set words of a mask twice as fast as its set bytes."""
+    mask = np.empty(len(values) // 8 + 1, np.uint64)
+    mask[-1] = 0
+    np.equal(values, byte, out=mask.view(bool)[: len(values)])
+    (words,) = (mask != 0).nonzero()
+    (within,) = mask.take(words).view(bool).nonzero()
+    found: Array = words.take(within >> 3) << 3 | within & 7
+    return found
+
+
 def ranges(starts: Array, lengths: Array) -> Array:
     """`arange(start, start + length)` for each pair, end to end."""
     offsets = offsets_of(lengths)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streamtok.ragged import Array, Ragged
+from streamtok.ragged import Array, Ragged, places
 
 _SLICE = 1 << 18  # bounds the temporary arrays
 _LOST, _FOUND, _ROOT = range(3)  # nodes of the trie
@@ -23,7 +23,7 @@ class TokenFinder:
     def holders(self, texts: Ragged) -> Array:
         found = np.zeros(len(texts), bool)
         for first in self._firsts:
-            for at in _places(texts.values, first):
+            for at in _grouped_places(texts.values, first):
                 self._walk(texts, at, first, found)
         return found
 
@@ -62,11 +62,11 @@ class TokenFinder:
         return columns, steps
 
 
-def _places(values: Array, byte: int) -> Iterator[Array]:
+def _grouped_places(values: Array, byte: int) -> Iterator[Array]:
     """Where `byte` is, in groups that are bounded but few: each step of a walk has a fixed cost."""
     group: list[Array] = []
     for start in range(0, len(values), _SLICE):
-        if len(at := (values[start : start + _SLICE] == byte).nonzero()[0]):
+        if len(at := places(values[start : start + _SLICE], byte)):
             group.append(at + start)
         if group and (start + _SLICE >= len(values) or sum(map(len, group)) > _SLICE // 8):
             yield np.concatenate(group)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from streamtok.ragged import places
 from streamtok.records import Reading
 from streamtok.samples import Samples
 from streamtok.sources.chunks import Chunk, Cutting, Parsing
@@ -22,7 +23,7 @@ def stretches(window: Window, head: bytes, reading: Reading, cutting: Cutting) -
 
 def parse(body: memoryview, chunk: Chunk, parsing: Parsing) -> Samples:
     view = np.frombuffer(body, np.uint8)
-    newlines = np.flatnonzero(view == ord("\n"))
+    newlines = places(view, ord("\n"))
     starts, ends = trimmed(view, np.append(0, newlines + 1), np.append(newlines, len(view)))
     lines = np.flatnonzero(ends > starts)
     return parse_values(view, starts[lines], ends[lines], lines, len(newlines), parsing)

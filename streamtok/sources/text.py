@@ -9,7 +9,7 @@ import numpy as np
 
 from streamtok.errors import UsageError
 from streamtok.options import Content
-from streamtok.ragged import Array, Ragged
+from streamtok.ragged import Array, Ragged, places
 from streamtok.records import Reading
 from streamtok.samples import Samples
 from streamtok.sources.chunks import Chunk, Cutting, Parsing
@@ -96,7 +96,7 @@ def _is_blank(text: bytes) -> bool:
 def _lines(data: bytes) -> Samples:
     """The common case, with no Python step for each line."""
     view = np.frombuffer(data, np.uint8)
-    newlines = np.flatnonzero(view == ord("\n"))
+    newlines = places(view, ord("\n"))
     starts, ends = np.append(0, newlines + 1), np.append(newlines, len(data))
     lines: Array = np.flatnonzero(ends > starts)
     starts, ends = starts[lines], ends[lines]
