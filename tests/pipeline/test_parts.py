@@ -340,7 +340,7 @@ def test_parts_need_only_the_datasets_copy_of_a_hub_tokenizer(tmp_path, corpus, 
 
     fetched = []
 
-    def from_hub(name):
+    def from_hub(name, **_):
         fetched.append(name)
         return with_fields(locate(tokenizer()), name=name)
 
