@@ -8,8 +8,6 @@ import math
 import mmap
 import os
 import re
-import resource
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -71,7 +69,11 @@ def private_bytes() -> int:
 
 
 def peak_resident_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    """0 if unknown. Not `getrusage`, whose peak begins at that of the process that started this one."""
+    with suppress(OSError):
+        if found := re.search(rb"VmHWM:\s*(\d+)", Path("/proc/self/status").read_bytes()):
+            return int(found[1]) * 1024
+    return 0
 
 
 def tree_bytes() -> int:

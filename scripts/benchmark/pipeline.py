@@ -68,6 +68,7 @@ def workers(bench: Bench) -> None:
 def steady(bench: Bench) -> None:
     source, marks = fresh_file(bench, 5), {}
     shutil.rmtree(bench.out, ignore_errors=True)
+    subprocess.run(["cat", source], stdout=subprocess.DEVNULL, check=True)  # so that every tenth is cached alike
 
     def mark(progress: streamtok.report.Progress) -> None:
         marks.setdefault(10 * progress.done_bytes // (progress.total_bytes or 1), time.perf_counter())

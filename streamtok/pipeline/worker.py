@@ -57,7 +57,7 @@ class Worker:
         machine.trim_heap()
         loaded, peak = max(0, machine.resident_bytes() - before), machine.peak_resident_bytes()
         # An earlier, higher peak of this process hides that of the load.
-        load = peak - before if peak > peak_before else sum(spec.load_bytes) // 2
+        load = peak - before if peak > peak_before else spec.load_bytes[1]
         self._deriving_bytes = 16 * MIB + load // 5  # at its peak, finding the cuts inside words
         self._hello = Hello(self._encoder.traits, recipe, max(load, loaded + self._deriving_bytes), loaded)
 

@@ -131,3 +131,10 @@ def test_the_tokenizer_can_begin_to_load_before_numpy_and_arrow_do():
     code = "import sys, streamtok.api, streamtok.pipeline.launch, streamtok.encode.head_start; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "pyarrow"}.intersection(loaded)
+
+
+def test_a_process_measures_its_own_peak_and_not_that_of_its_starter():
+    ballast = b"x" * (200 * MIB)
+    script = "from streamtok import machine; b'x' * (40 << 20); print(machine.peak_resident_bytes())"
+    peak = int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
+    assert 40 * MIB < peak < len(ballast) // 2
