@@ -15,7 +15,16 @@ from streamtok.encode.memo import costs
 from streamtok.encode.spec import TokenizerSpec
 from streamtok.errors import BudgetError
 from streamtok.options import Content, Run
-from streamtok.pipeline.budget import MemoCost, Needs, Plan, choose_plan, first_budget, is_parent_bound, least_budget
+from streamtok.pipeline.budget import (
+    RECORD_COST,
+    MemoCost,
+    Needs,
+    Plan,
+    choose_plan,
+    first_budget,
+    is_parent_bound,
+    least_budget,
+)
 from streamtok.pipeline.pool import Pool
 from streamtok.pipeline.threads import Threads
 from streamtok.pipeline.workload import Workload
@@ -48,6 +57,7 @@ class Crew:
         self._machine = replace(here, cores=run.cores or here.cores)
         self._pace = costs.pace(spec)
         self._hands: Pool | Threads = Pool(spec, content)
+        self._tidied_bytes = 0
 
     def __enter__(self) -> Crew:
         return self
@@ -108,6 +118,14 @@ class Crew:
     def submit(self, method: str, *arguments: Any) -> Future[Any]:
         """Call a method of `Worker`."""
         return self._hands.submit(method, *arguments)
+
+    def tidy(self, *, always: bool) -> None:
+        """The heap keeps freed buffers for the next task. Near the budget they go, once there are enough of them."""
+        plan = self.plan
+        near = max(plan.budget - plan.flight_bytes * RECORD_COST // 2, self._tidied_bytes + 2 * plan.task_bytes)
+        if always or self._resident_bytes() > near:
+            machine.trim_heap()
+            self._tidied_bytes = self._resident_bytes()
 
     def budget_for(self, suffices: Callable[[Plan], bool]) -> str:
         """A larger budget may well spend itself on the memo, and on what a head start leaves behind."""

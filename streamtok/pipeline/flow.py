@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from streamtok import machine
 from streamtok.encode.cuts import Cuts
 from streamtok.errors import BudgetError, MachineError, StreamtokError, TooLargeError
 from streamtok.pipeline import spool
@@ -64,8 +63,7 @@ class Flow:
             large = sum(receipt.chunk.size for receipt in result.receipts) > 2 * self._plan.task_bytes
             del result
             yield rows
-            if large:
-                machine.trim_heap()
+            self._crew.tidy(always=large)
 
     def rows(self, readings: Iterable[Reading], enough: Callable[[], bool] = lambda: False) -> Iterator[pa.RecordBatch]:
         """All rows, for a caller that commits nothing."""
