@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-
-import numpy as np
 
 from scripts.benchmark.harness import Bench, megabytes, row, table
 from scripts.benchmark.speed import BUDGET
-from scripts.benchmark.texts import as_jsonl, made
+from scripts.benchmark.texts import as_jsonl, made, random_words
 
 TOKENIZERS = ("gpt2", "llama3", "mistral", "bert", "t5")
 # Users have no such option: here no budget is large enough for a table.
@@ -19,15 +16,6 @@ from streamtok.encode.memo import costs
 costs.LEAST_TABLE_BYTES = 1 << 60
 main()
 """
-
-
-def random_words(count: int = 30_000) -> Iterator[str]:
-    """Texts of 400 words of nine random letters."""
-    rng = np.random.default_rng(0)
-    for _ in range(count):
-        letters = rng.integers(ord("a"), ord("z") + 1, 4000, np.uint8)
-        letters[::10] = ord(" ")
-        yield letters.tobytes().decode()
 
 
 def run(bench: Bench) -> None:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import string
 import subprocess
 import tempfile
 from itertools import chain, islice
+from pathlib import Path
 
 from scripts.benchmark.harness import Bench, Command, megabytes, row, table
 from scripts.benchmark.speed import PEERS
-from scripts.benchmark.texts import as_jsonl, fresh_file, made, short_lines
+from scripts.benchmark.texts import as_jsonl, fresh_file, made, random_words, short_lines
 
 PROSE = "corpus/prose*"
 
@@ -19,6 +21,12 @@ PROSE = "corpus/prose*"
 def _report(bench: Bench, case: str, budget: str, command: Command, input_mb: float) -> None:
     command = [*command, "--memory", budget]
     row(case, budget, bench.peak_mib(command), input_mb / bench.seconds(command, repeats=1)[0])
+
+
+def _big_records(bench: Bench) -> Path:
+    return made(
+        bench, "big-records.jsonl", lambda: as_jsonl(islice(short_lines([" ".join(bench.texts(PROSE))], 8_000_000), 12))
+    )
 
 
 def budgets(bench: Bench) -> None:
@@ -58,10 +66,22 @@ def giants(bench: Bench) -> None:
     )
     command = bench.convert([one], "roberta", "--unit", "file", "--pack", 512)
     _report(bench, f"roberta, one line of {megabytes([one]):.0f} MB", "256M", command, megabytes([one]))
-    big = made(
-        bench, "big-records.jsonl", lambda: as_jsonl(islice(short_lines([" ".join(bench.texts(PROSE))], 8_000_000), 12))
-    )
+    big = _big_records(bench)
     _report(bench, "gpt2, JSON records of 8 MB", "256M", bench.convert([big], "gpt2"), megabytes([big]))
+
+
+def worst(bench: Bench) -> None:
+    """With the memo full: text of nearly a token a byte that never repeats, and then the largest records."""
+    dense = made(bench, "dense.jsonl", lambda: as_jsonl(random_words(string.punctuation + string.digits, 5)))
+    inputs = [*bench.plain(), dense, _big_records(bench)]
+    for name, budget, *options in (
+        ("t5", "256M"),
+        ("llama3", "384M"),
+        ("xlmr", "640M"),
+        ("llama3", "640M", "--workers", "2"),
+    ):
+        peak = bench.peak_mib(bench.convert(inputs, name, "--memory", budget, *options))
+        row(" ".join([f"{name}, the worst input", *options]), budget, peak, "")
 
 
 def files(bench: Bench) -> None:
@@ -99,6 +119,6 @@ def smallest(bench: Bench) -> None:
 
 def run(bench: Bench) -> None:
     table("Case", "Budget", "Peak MiB", "MB/s")
-    for case in (budgets, tenfold, cold, giants, files, smallest):
+    for case in (budgets, tenfold, cold, giants, worst, files, smallest):
         if bench.wants(case.__name__):
             case(bench)

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from scripts.benchmark.harness import Bench
 
@@ -35,6 +36,15 @@ def short_lines(texts: Iterable[str], size: int = 100) -> Iterator[str]:
             end = text.find(" ", start + size - 4) % (len(text) + 1)
             yield text[start:end]
             start = end + 1
+
+
+def random_words(letters: str = string.ascii_lowercase, size: int = 9) -> Iterator[str]:
+    """120 MB of words of `size` random letters, in texts of 4 KB."""
+    rng, alphabet = np.random.default_rng(0), np.frombuffer(letters.encode(), np.uint8)
+    for _ in range(30_000):
+        text = rng.choice(alphabet, 4000)
+        text[:: size + 1] = ord(" ")
+        yield text.tobytes().decode()
 
 
 def fresh_blocks(bench: Bench, pattern: str = "corpus/prose*") -> Iterator[bytes]:

@@ -120,9 +120,10 @@ class Crew:
         return self._hands.submit(method, *arguments)
 
     def tidy(self, *, always: bool) -> None:
-        """The heap keeps freed buffers for the next task. Near the budget they go, once there are enough of them."""
-        plan = self.plan
-        near = max(plan.budget - plan.flight_bytes * RECORD_COST // 2, self._tidied_bytes + 2 * plan.task_bytes)
+        """The heap keeps freed buffers for the next task. Near this process's share they go, if there are enough."""
+        plan, flight = self.plan, self.plan.flight_bytes * RECORD_COST
+        share = self._needs.parent_bytes + plan.reader_bytes + flight if plan.workers else plan.budget
+        near = max(share - flight // 2, self._tidied_bytes + 2 * plan.task_bytes)
         if always or self._resident_bytes() > near:
             machine.trim_heap()
             self._tidied_bytes = self._resident_bytes()

@@ -22,7 +22,7 @@ from streamtok.pipeline.crew import Crew
 from streamtok.pipeline.ledger import Ledger
 from streamtok.pipeline.pool import WorkerDiedError
 from streamtok.pipeline.results import Result
-from streamtok.pipeline.tasks import Task, into_tasks
+from streamtok.pipeline.tasks import Task, into_tasks, is_large
 from streamtok.records import Reading
 from streamtok.rows.assembler import Assembler
 from streamtok.rows.recipe import Recipe
@@ -60,7 +60,7 @@ class Flow:
             with self._explained():
                 first_sample = self._ledger.take(result)
             rows = self._rows(result, first_sample)
-            large = sum(receipt.chunk.size for receipt in result.receipts) > 2 * self._plan.task_bytes
+            large = is_large([receipt.chunk for receipt in result.receipts], self._plan.task_bytes)
             del result
             yield rows
             self._crew.tidy(always=large)

@@ -31,3 +31,8 @@ def into_tasks(chunks: Iterable[Chunk], task_bytes: int) -> Iterator[Task]:
         yield from [task] if task else []
         raise
     yield from [task] if task else []
+
+
+def is_large(task: Task, task_bytes: int) -> bool:
+    """Whether a large record has made it far exceed the usual size."""
+    return sum(chunk.size for chunk in task) > 2 * task_bytes

@@ -20,7 +20,7 @@ from streamtok.options import Content
 from streamtok.pipeline import spool
 from streamtok.pipeline.budget import RECORD_COST, Plan
 from streamtok.pipeline.results import Receipt, Result
-from streamtok.pipeline.tasks import Task, into_tasks
+from streamtok.pipeline.tasks import Task, into_tasks, is_large
 from streamtok.records import Reading
 from streamtok.rows.maker import Made, RowMaker
 from streamtok.rows.recipe import Recipe, make_recipe
@@ -117,6 +117,8 @@ class Worker:
         return max(0, sum(chunk.size for chunk in task) - self._plan.task_bytes) * RECORD_COST
 
     def process(self, task: Task) -> Result:
+        if is_large(task, self._plan.task_bytes):  # the buffers that the heap keeps are too small to serve it
+            machine.trim_heap()
         receipts, parsed = [], []
         for chunk in task:
             receipt = Receipt(replace(chunk, payload=None) if chunk.payload is not None else chunk)
