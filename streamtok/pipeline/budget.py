@@ -12,6 +12,7 @@ from streamtok.units import KIB, MIB
 
 # Memory while a record is parsed, encoded, shaped and written, for each of its bytes.
 RECORD_COST = 6
+_LARGE_RECORD_COST = 9  # Python may hold its text at 4 bytes a character; the heap's idle buffers cover a roomy one
 # A plan keeps room for a record of a 32nd of the budget, up to this, if any plan can.
 _ROOMY_RECORD_BYTES = 8 * MIB
 _LEAST_RECORD_BYTES = MIB + 64 * KIB
@@ -212,12 +213,13 @@ def _divide(budget: int, needs: Needs, shape: _Shape, flight_bytes: int) -> Plan
         memo_bytes, spare = memo_bytes + more, spare - encoders * more
         memo_total = memo.private_bytes + memo_bytes
     flight_bytes += spare // 2 // RECORD_COST
+    largest_record = max(flight_bytes * RECORD_COST // _LARGE_RECORD_COST, _ROOMY_RECORD_BYTES)
     return Plan(
         budget=budget,
         workers=workers,
         threads=threads,
         task_bytes=task_bytes,
-        record_bytes=flight_bytes * RECORD_COST // needs.record_cost,
+        record_bytes=min(flight_bytes * RECORD_COST // needs.record_cost, largest_record),
         flight_bytes=flight_bytes,
         reader_bytes=needs.reader_bytes + spare // 6,
         worker_reader_bytes=worker_reader,

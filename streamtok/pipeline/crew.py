@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from streamtok.pipeline.worker import Hello
 
 _ROW_TOKEN_BYTES = 4
+_DENSE_TASK_COST = 10  # what a task may newly take for each of its bytes, if each is a token
 # Compiling the memo is done once for each installation, so a job need repay only this share of it.
 _COMPILING_SHARE = 0.2
 _WORTH_COMPILING_BYTES = 40 * MIB  # for each core, however quick the engine
@@ -121,10 +122,12 @@ class Crew:
 
     def tidy(self, *, always: bool) -> None:
         """The heap keeps freed buffers for the next task. Near this process's share they go, if there are enough."""
-        plan, flight = self.plan, self.plan.flight_bytes * RECORD_COST
-        share = self._needs.parent_bytes + plan.reader_bytes + flight if plan.workers else plan.budget
-        near = max(share - flight // 2, self._tidied_bytes + 2 * plan.task_bytes)
-        if always or self._resident_bytes() > near:
+        plan = self.plan
+        if plan.workers:
+            near = self._needs.parent_bytes + plan.reader_bytes + plan.flight_bytes * RECORD_COST // 2
+        else:
+            near = plan.budget - plan.threads * plan.task_bytes * _DENSE_TASK_COST
+        if always or self._resident_bytes() > max(near, self._tidied_bytes + 2 * plan.task_bytes):
             machine.trim_heap()
             self._tidied_bytes = self._resident_bytes()
 
