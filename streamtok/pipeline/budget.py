@@ -23,7 +23,7 @@ _WORKER_BYTES = 26 * MIB  # Python, NumPy and Arrow
 _THREAD_BYTES = 4 * MIB  # the engine's cache for each thread
 _LEAST_WORK_BYTES = 8 * MIB
 _TASKS_KEPT = 4  # freed buffers that stay for the next task, in task sizes
-_TASKS_KEPT_BY_A_WORKER = 8  # all that its heap may keep: the results in flight, in the parent, reuse none of it
+_MOST_TASKS_KEPT = 8  # charged to workers whose tables would otherwise take all that is spare
 _MOST_THREADS = 4  # more would only wait for the interpreter's lock
 _BYTES_A_CORE = 512 * MIB
 
@@ -193,7 +193,7 @@ def _divide(budget: int, needs: Needs, shape: _Shape, flight_bytes: int) -> Plan
     if processes + copies * needs.load_bytes > budget:
         return None
     flight_bytes = max(flight_bytes, 2 * encoders * task_bytes)
-    each = _THREAD_BYTES + _LEAST_WORK_BYTES + (_TASKS_KEPT_BY_A_WORKER if workers else _TASKS_KEPT) * task_bytes
+    each = _THREAD_BYTES + _LEAST_WORK_BYTES + (_MOST_TASKS_KEPT if workers and memo else _TASKS_KEPT) * task_bytes
     spare = budget - processes - _PARENT_WORK_BYTES - needs.reader_bytes - flight_bytes * RECORD_COST
     spare -= copies * needs.tokenizer_bytes + encoders * each
     memo_bytes = memo_total = 0
