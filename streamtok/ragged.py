@@ -49,6 +49,10 @@ class Ragged:
     def lengths(self) -> Array:
         return self.offsets[1:] - self.offsets[:-1]
 
+    def rows_at(self, positions: Array | int) -> Array:
+        """The row that each of these positions in `values` lies in."""
+        return np.asarray(np.searchsorted(self.offsets, positions, "right") - 1)
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 

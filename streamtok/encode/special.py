@@ -32,7 +32,7 @@ class TokenFinder:
         nodes, size = np.full(len(at), steps[_ROOT, columns[first]]), 1
         while True:
             if (ended := nodes == _FOUND).any():
-                owners = np.searchsorted(texts.offsets, at[ended], "right") - 1
+                owners = texts.rows_at(at[ended])
                 found[owners[at[ended] + size <= texts.offsets[owners + 1]]] = True
             (alive,) = (nodes >= _ROOT).nonzero()
             if not len(alive):
@@ -78,5 +78,5 @@ def rows_with(ids: Ragged, wanted: Array) -> Array:
     found = np.zeros(len(ids), bool)
     for start in range(0, len(ids.values), _SLICE):
         at = np.flatnonzero(wanted.take(ids.values[start : start + _SLICE], mode="clip")) + start
-        found[np.searchsorted(ids.offsets, at, "right") - 1] = True
+        found[ids.rows_at(at)] = True
     return found

@@ -20,10 +20,7 @@ from streamtok.pipeline.ledger import Ledger
 from streamtok.records import Reading
 from streamtok.report import Progress
 from streamtok.rows.recipe import Recipe
-from streamtok.store.manifest import (
-    RunEntry,
-    work_folder,
-)
+from streamtok.store.manifest import RunEntry, work_folder
 from streamtok.store.shards import ShardWriter, token_count
 from streamtok.store.store import Store
 

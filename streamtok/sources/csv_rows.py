@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamtok.errors import InputError
-from streamtok.ragged import Array, Ragged
+from streamtok.ragged import Array, Ragged, places
 from streamtok.records import Reading
 from streamtok.samples import Samples
 from streamtok.sources.chunks import Chunk, Cutting, Parsing
@@ -63,7 +63,7 @@ class Scanner:
             self.state = b'""'
         else:
             self.state = b"" if block[-1] in (self._header.delimiter, self._header.newline) else b"x"
-        return np.add(_unquoted(np.flatnonzero(view == self._header.newline), quotes), 1 - lead)
+        return np.add(_unquoted(places(view, self._header.newline), quotes), 1 - lead)
 
 
 def stretches(window: Window, head: bytes, reading: Reading, cutting: Cutting) -> Iterator[Stretch]:
@@ -94,7 +94,7 @@ def stretches(window: Window, head: bytes, reading: Reading, cutting: Cutting) -
 def parse(body: memoryview, chunk: Chunk, parsing: Parsing) -> Samples:
     content = parsing.content
     header, size = chunk.detail or (Header([], ord(","), ord("\n"), 0), 0)
-    newlines = np.flatnonzero(np.frombuffer(body, np.uint8) == header.newline)
+    newlines = places(np.frombuffer(body, np.uint8), header.newline)
     rows = _Rows(bytes(body[len(body) - size :]), header)
     lines = np.searchsorted(newlines, rows.starts + len(body) - size)
     if len(lines) and not (content.chat or content.answers_field or content.keep):
@@ -114,7 +114,7 @@ class _Rows:
         self._data = data
         view = self._view = np.frombuffer(data, np.uint8)
         quotes = live_quotes(view, header)
-        breaks = _unquoted(np.flatnonzero(view == header.newline), quotes)
+        breaks = _unquoted(places(view, header.newline), quotes)
         starts, ends = np.append(0, breaks + 1), np.append(breaks, len(data))
         starts, ends = starts[ends > starts], ends[ends > starts]
         for _ in range(2):  # CRLF, or CR CR LF

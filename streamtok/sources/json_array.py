@@ -13,7 +13,7 @@ import numpy as np
 
 from streamtok import digest
 from streamtok.errors import InputError
-from streamtok.ragged import Array
+from streamtok.ragged import Array, places
 from streamtok.records import Reading
 from streamtok.samples import Samples
 from streamtok.sources import squad
@@ -124,7 +124,7 @@ def _broken(window: Window, reading: Reading, offset: int, cause: str) -> Except
 def parse(body: memoryview, chunk: Chunk, parsing: Parsing) -> Samples:
     kind, edges = chunk.detail
     view = np.frombuffer(body, np.uint8)
-    newlines = np.flatnonzero(view == ord("\n"))
+    newlines = places(view, ord("\n"))
     skipped = len(view) + int(edges[0])
     view, edges = view[skipped : len(view) + edges[-1]].copy(), edges - edges[0]
     if kind != "objects":

@@ -78,7 +78,7 @@ class Governor:
 
     def _check(self, texts: Ragged, ids: Ragged, position: int, continued: Array) -> None:
         """Encode again the text at `position`, or its beginning, and those after it while they are short."""
-        first = int(np.searchsorted(texts.offsets, position, "right")) - 1
+        first = int(texts.rows_at(position))
         goal = texts.offsets[first] + _CHECK_BYTES
         for index in range(first, min(int(np.searchsorted(texts.offsets, goal)), len(texts), first + 16)):
             text, found = texts[index], ids[index]

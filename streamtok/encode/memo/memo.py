@@ -60,7 +60,7 @@ class Memo:
         try:
             return self._encode(texts, notes.astype(np.uint8))
         except UncuttableError as error:
-            error.index = int(np.searchsorted(texts.offsets, error.index, "right")) - 1
+            error.index = int(texts.rows_at(error.index))
             raise
 
     def _encode(self, texts: Ragged, notes: Array) -> Ragged:

@@ -66,12 +66,12 @@ class PartsMemo:
         """The ids of texts that begin and end between words, and for which texts they may be wrong."""
         ids = self._parts.encode(texts, notes)
         doubtful = notes & at.RESUMES != 0  # it may begin deep in a word, after a cut that needs a longer anchor
-        doubtful[_rows_of(ids, np.flatnonzero(ids.values == self._direct.separator_id))] = True
+        doubtful[ids.rows_at(np.flatnonzero(ids.values == self._direct.separator_id))] = True
         unknown = ids.values == self._ties.unknown
         repeats = np.flatnonzero(unknown[1:] & unknown[:-1]) + 1
         if not len(repeats):
             return ids, doubtful
-        rows = _rows_of(ids, repeats)
+        rows = ids.rows_at(repeats)
         within = ids.offsets[rows] != repeats
         repeats, rows = repeats[within], rows[within]
         doubtful[rows[(notes[rows] & at.HOLDS_SPECIAL != 0) | (not self._ties.always_fuses)]] = True
@@ -89,10 +89,6 @@ class PartsMemo:
         if len(which := np.flatnonzero(answers.waiting)):
             answers.give(which, *self.sources[1](text, misses[which], special))
         return answers.found()
-
-
-def _rows_of(ids: Ragged, places: Array) -> Array:
-    return np.searchsorted(ids.offsets, places, "right") - 1
 
 
 def _replaced(ids: Ragged, rows: Array, others: Ragged) -> Ragged:
